@@ -1,0 +1,189 @@
+"""A store in this process, for the `sync` connection and for fakes."""
+
+import heapq
+import threading
+import time
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Iterator, Sequence
+from typing import TypeVar
+
+from msgspec.structs import replace
+
+from ..message import Message, State, Stored, encode
+from .base import CONTROL, ENDED, KEPT, Change, Driver, Move, Poll, Transaction
+
+T = TypeVar("T")
+
+
+class MemoryDriver(Driver):
+    address = "this process's memory"
+
+    def __init__(self, on_push: Callable[[Message], None] | None = None) -> None:
+        self.skipped = 0.0  # seconds that the clock has been put forward
+        self._on_push = on_push
+        self._lock = threading.RLock()
+        self._records: dict[str, tuple[bytes, float | None]] = {}
+        self._jobs: dict[str, Stored] = {}  # a job that waits is "queued" here, due or not
+        self._labels: dict[str, str] = {}
+        # Per queue, a heap that may hold entries of jobs that have since moved.
+        self._waiting: defaultdict[str, list[tuple[float, str]]] = defaultdict(list)
+
+    def clock(self) -> float:
+        return time.time() + self.skipped
+
+    def now(self) -> float:
+        return self.clock()
+
+    def transact(self, work: Callable[[Transaction], T]) -> T:
+        with self._lock:
+            tx = Transaction(self)
+            result = work(tx)
+            self._apply(tx.close())
+            return result
+
+    def push(self, messages: Sequence[Message]) -> None:
+        with self._lock:
+            for m in messages:
+                if m.id not in self._jobs:
+                    state: State = "running" if m.token else "queued"
+                    due = self.now() + m.delay
+                    self._store(
+                        Stored(m.id, m.queue, encode(m.body), b"", m.token, due, state, m.title)
+                    )
+                    if self._on_push:
+                        self._on_push(m)
+
+    def poll(self) -> Poll:
+        with self._lock:
+            heads = {queue: self._head(queue) for queue in self._waiting}
+            waits = {queue: job.due - self.now() for queue, job in heads.items() if job}
+            return Poll(waits, self.read([CONTROL]).get(CONTROL))
+
+    def claim(self, queue: str, limit: int, token: str) -> list[Stored]:
+        claimed: list[Stored] = []
+        with self._lock:
+            while len(claimed) < limit and (job := self._head(queue)) and job.due <= self.now():
+                claimed.append(self._store(replace(job, state="running", token=token)))
+        return claimed
+
+    def claimed(self) -> dict[str, str]:
+        return {job.id: job.token for job in self._all() if job.token}
+
+    def read(self, keys: Collection[str]) -> dict[str, bytes]:
+        now = self.now()
+        with self._lock:
+            found = {key: self._records[key] for key in keys if key in self._records}
+        return {key: raw for key, (raw, expires) in found.items() if not expires or expires > now}
+
+    def scan(
+        self, prefix: str, limit: int | None = None, offset: int = 0, *, reverse: bool = False
+    ) -> dict[str, bytes]:
+        with self._lock:
+            keys = sorted((key for key in self._records if key.startswith(prefix)), reverse=reverse)
+        return dict(list(self.read(keys).items())[offset:][:limit])
+
+    def jobs(self, ids: Collection[str]) -> dict[str, Stored]:
+        now, found = self.now(), {}
+        with self._lock:
+            for job in filter(None, map(self._jobs.get, ids)):
+                if job.state == "queued" and job.due > now:
+                    found[job.id] = replace(job, state="delayed")
+                elif job.state not in KEPT or job.due > now:
+                    found[job.id] = job
+        return found
+
+    def match(self, prefix: str, limit: int) -> list[str]:
+        return [job.id for job in self._all() if job.id.startswith(prefix)][:limit]
+
+    def counts(self) -> dict[str, dict[State, int]]:
+        counts: defaultdict[str, Counter[State]] = defaultdict(Counter)
+        for job in self._all():
+            counts[job.queue][job.state] += 1
+        return {queue: dict(states) for queue, states in counts.items()}
+
+    def labels(self, prefix: str) -> dict[str, int]:
+        with self._lock:
+            return dict(Counter(name for name in self._labels.values() if name.startswith(prefix)))
+
+    def browse(
+        self,
+        state: State,
+        offset: int,
+        limit: int,
+        *,
+        queue: str | None = None,
+        label: str | None = None,
+        text: str = "",
+    ) -> tuple[list[str], int]:
+        jobs = [
+            job
+            for job in self._all()
+            if job.state == state
+            and queue in (None, job.queue)
+            and label in (None, self._labels.get(job.id))
+        ]
+        if state in ENDED:
+            jobs.sort(key=lambda job: (job.due, job.id), reverse=True)
+        else:
+            jobs.sort(key=lambda job: (job.queue, job.due, job.id))
+        window, text = jobs[offset : offset + limit], text.lower()
+        fits = [job.id for job in window if job.id.startswith(text) or text in job.title.lower()]
+        return fits, len(window)
+
+    def purge(self) -> bool:
+        with self._lock:
+            self._records = {key: self._records[key] for key in self.read(list(self._records))}
+            self._jobs = {job_id: self._jobs[job_id] for job_id in self.jobs(list(self._jobs))}
+        return False
+
+    def _all(self) -> Iterator[Stored]:
+        with self._lock:
+            return iter(self.jobs(list(self._jobs)).values())
+
+    def _head(self, queue: str) -> Stored | None:
+        heap = self._waiting[queue]
+        while heap:
+            due, job_id = heap[0]
+            if (job := self._jobs.get(job_id)) and (job.state, job.due) == ("queued", due):
+                return job
+            heapq.heappop(heap)
+        return None
+
+    def _store(self, job: Stored, label: str = "") -> Stored:
+        self._jobs[job.id] = job
+        self._labels.pop(job.id, None)
+        if label:
+            self._labels[job.id] = label
+        if job.state == "queued":
+            heapq.heappush(self._waiting[job.queue], (job.due, job.id))
+        return job
+
+    def _apply(self, change: Change) -> None:
+        now = self.now()
+        for key, record in change.records.items():
+            if record is None:
+                self._records.pop(key, None)
+            else:
+                self._records[key] = record[0], None if record[1] is None else now + record[1]
+        for move in [*(Move(job, None) for job in change.finished), *change.moves]:
+            if (job := self._jobs.get(move.job.id)) and job.token == move.job.token:
+                self._move(job, move, now)
+        self.push(list(change.pushes.values()))
+        for label, count in change.wakes:
+            held = (job_id for job_id, name in self._labels.items() if name == label)
+            for job_id in heapq.nsmallest(count, held):
+                self._store(replace(self._jobs[job_id], due=now))
+
+    def _move(self, job: Stored, move: Move, now: float) -> None:
+        if move.state is None:
+            del self._jobs[job.id]
+            self._labels.pop(job.id, None)
+            return
+        moved = replace(
+            job,
+            state="queued" if move.state == "delayed" else move.state,
+            token=job.token if move.state == "running" else "",
+            due=job.due if move.front else now + move.delay,
+            raw_notes=encode(move.notes) if move.notes else job.raw_notes,
+        )
+        self._store(moved, move.label)

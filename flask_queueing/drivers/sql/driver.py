@@ -1,0 +1,200 @@
+"""The driver contract, in SQL. A transaction locks the rows that it reads."""
+
+import threading
+from collections import defaultdict
+from collections.abc import Callable, Collection, Sequence
+from typing import Any, TypeVar
+
+import sqlalchemy as sa
+
+from ...message import Message, State, Stored
+from ..base import ENDED, KEPT, Driver, Poll, Transaction
+from .link import Link
+from .session import SqlSession
+from .statements import Statements, earliest_per_queue
+from .tables import WAITING, Tables
+
+T = TypeVar("T")
+
+_PURGE = 1000
+_AFTER_ALL = "\U0010ffff"  # sorts after any text that could follow a prefix
+
+
+class SqlDriver(Driver):
+    def __init__(self, engine: sa.Engine, tables: Tables) -> None:
+        self.link = Link(engine)
+        self.address = self.link.address
+        self.tables = tables
+        self.dialect = self.link.dialect
+        self._sql = Statements(tables, self.dialect)
+
+    def transact(self, work: Callable[[Transaction], T], within: sa.Connection | None = None) -> T:
+        """With `within`, the change becomes part of the app's open transaction."""
+
+        def run(session: SqlSession) -> T:
+            tx = Transaction(session)
+            result = work(tx)
+            session.apply(tx.close())
+            return result
+
+        return self._use(run, atomic=True, within=within)
+
+    def push(self, messages: Sequence[Message], within: sa.Connection | None = None) -> None:
+        self._use(lambda session: session.push(messages), atomic=len(messages) > 1, within=within)
+
+    def poll(self) -> Poll:
+        rows = self._select(self._sql.poll, planned=True)
+        waits = {queue: wait for queue, wait, _ in rows if queue is not None}
+        return Poll(waits, next((control for queue, _, control in rows if queue is None), None))
+
+    def claim(self, queue: str, limit: int, token: str) -> list[Stored]:
+        return self._use(lambda session: session.claim(queue, limit, token), atomic=True)
+
+    def claimed(self) -> dict[str, str]:
+        return dict(self._select(self._sql.claimed, planned=True))
+
+    def now(self) -> float:
+        return self._use(SqlSession.now)
+
+    def read(self, keys: Collection[str]) -> dict[str, bytes]:
+        return self._use(lambda session: session.read(keys))
+
+    def scan(
+        self, prefix: str, limit: int | None = None, offset: int = 0, *, reverse: bool = False
+    ) -> dict[str, bytes]:
+        window = {
+            "low": prefix,
+            "high": prefix + _AFTER_ALL,
+            "most": limit or 2**31 - 1,
+            "skip": offset,
+        }
+        return dict(self._select(self._sql.scan[reverse], window))
+
+    def jobs(self, ids: Collection[str]) -> dict[str, Stored]:
+        return self._use(lambda session: session.jobs(ids))
+
+    def match(self, prefix: str, limit: int) -> list[str]:
+        job_id = self.tables.jobs.c.id
+        query = sa.select(job_id).where(_starts_with(job_id, prefix)).limit(limit)
+        return [found for (found,) in self._select(query)]
+
+    def counts(self) -> dict[str, dict[State, int]]:
+        j = self.tables.jobs.c
+        states: tuple[State, ...] = ("queued", "delayed", "running", *ENDED)
+        query = sa.union_all(
+            *(
+                sa.select(j.queue, sa.literal(state), sa.func.count())
+                .where(self._in_state(state))
+                .group_by(j.queue)
+                for state in states
+            )
+        )
+        counts: defaultdict[str, dict[State, int]] = defaultdict(dict)
+        for queue, state, count in self._select(query):
+            counts[queue][state] = count
+        return dict(counts)
+
+    def labels(self, prefix: str) -> dict[str, int]:
+        label = self.tables.jobs.c.label
+        query = sa.select(label, sa.func.count()).where(_starts_with(label, prefix)).group_by(label)
+        return dict(self._select(query))
+
+    def browse(
+        self,
+        state: State,
+        offset: int,
+        limit: int,
+        *,
+        queue: str | None = None,
+        label: str | None = None,
+        text: str = "",
+    ) -> tuple[list[str], int]:
+        j, text = self.tables.jobs.c, text.lower()
+        order = (j.due.desc(), j.id.desc()) if state in ENDED else (j.queue, j.due, j.id)
+        window = sa.select(j.id).where(self._in_state(state)).order_by(*order)
+        if queue is not None:
+            window = window.where(j.queue == queue)
+        if label is not None:
+            window = window.where(j.label == label)
+        window = window.offset(offset).limit(limit)
+        if not text:
+            ids = [job_id for (job_id,) in self._select(window, planned=True)]
+            return ids, len(ids)
+        rows = self._select(window.add_columns(j.title), planned=True)
+        return [i for i, title in rows if text in title.lower() or i.startswith(text)], len(rows)
+
+    def purge(self) -> bool:
+        jobs, records, clock = self.tables.jobs, self.tables.records, self.dialect.clock
+        most = self._delete_some(records.c.name, records.c.expires <= clock)
+        for state in KEPT:
+            heads = earliest_per_queue(jobs, state, self.dialect)
+            for (queue,) in self._select(sa.select(heads.c.queue).where(heads.c.due <= clock)):
+                expired = (jobs.c.state == state) & (jobs.c.queue == queue) & (jobs.c.due <= clock)
+                most = max(most, self._delete_some(jobs.c.id, expired))
+        return most == _PURGE
+
+    def insert_once(self, name: str, within: sa.Connection) -> bool:
+        try:
+            return within.execute(self._sql.insert_once, {"name": name}).rowcount == 1
+        except sa.exc.DBAPIError as error:
+            raise self.link.explain(error) from error
+
+    def prune_once(self, age: float) -> int:
+        once, total = self.tables.once.c, 0
+        while deleted := self._delete_some(once.name, once.created < self.dialect.clock - age):
+            total += deleted
+        return total
+
+    def listen(self, wake: Callable[[], None], stop: threading.Event) -> None:
+        with self.link.connect() as connection:
+            raw = connection.connection.dbapi_connection
+            connection.detach()
+            self.dialect.listen(raw, wake, stop)
+
+    def close(self) -> None:
+        self.link.close()
+
+    def _use(
+        self,
+        work: Callable[[SqlSession], T],
+        *,
+        atomic: bool = False,
+        within: sa.Connection | None = None,
+    ) -> T:
+        def run(connection: sa.Connection) -> T:
+            return work(SqlSession(connection, self._sql, self.dialect, locking=atomic))
+
+        if within is None:
+            return self.link.run(run, atomic=atomic)
+        try:
+            self.dialect.join(within)
+            return run(within)
+        except sa.exc.DBAPIError as error:
+            raise self.link.explain(error) from error
+
+    def _select(
+        self, query: sa.Executable, values: dict[str, Any] | None = None, *, planned: bool = False
+    ) -> Sequence[Any]:
+        """A `planned` query needs the planner settings that come with a transaction."""
+        return self.link.run(
+            lambda connection: connection.execute(query, values).all(),
+            atomic=planned and self.dialect.plans_by_statistics,
+        )
+
+    def _delete_some(self, key: sa.Column[str], condition: sa.ColumnElement[bool]) -> int:
+        """Delete a bounded number of rows, and take no write lock if there are none."""
+        keys = [found for (found,) in self._select(sa.select(key).where(condition).limit(_PURGE))]
+        if keys:
+            delete = key.table.delete().where(key.in_(keys), condition)
+            self.link.run(lambda connection: connection.execute(delete), atomic=True)
+        return len(keys)
+
+    def _in_state(self, state: State) -> sa.ColumnElement[bool]:
+        j, clock = self.tables.jobs.c, self.dialect.clock
+        if state in ("queued", "delayed"):
+            return (j.state == WAITING) & (j.due <= clock if state == "queued" else j.due > clock)
+        return (j.state == state) & (j.due > clock) if state in KEPT else j.state == state
+
+
+def _starts_with(column: sa.ColumnElement[str], prefix: str) -> sa.ColumnElement[bool]:
+    return (column >= prefix) & (column < prefix + _AFTER_ALL)

@@ -1,0 +1,136 @@
+"""The queue's own connections to a database, and what their errors mean."""
+
+import os
+import re
+import threading
+import weakref
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, TypeVar
+
+import sqlalchemy as sa
+
+from ...errors import QueueError, SchemaError, StoreUnavailable, StoreUnreachable
+from .dialects import dialect_of
+from .tables import tolerate_existing
+
+T = TypeVar("T")
+
+_SCHEMA_FAULT = re.compile(
+    r"no such (table|column)|no column named|unknown column"
+    r"|(relation|table|column) .* (does not|doesn't) exist",
+    re.IGNORECASE,
+)
+_links: "weakref.WeakSet[Link]" = weakref.WeakSet()
+
+
+class Link:
+    """Connections made the way the app makes its own, in a pool apart.
+
+    With one pool, requests that each hold a connection could all wait for a second one.
+    """
+
+    def __init__(self, app_engine: sa.Engine) -> None:
+        self.dialect = dialect_of(app_engine)
+        self.address = app_engine.url.set(query={}).render_as_string(hide_password=True)
+        self.in_memory = isinstance(app_engine.pool, sa.StaticPool | sa.SingletonThreadPool)
+        self.app_engine = self.engine = app_engine
+        self._connecting = threading.local()
+        self.dialect.prepare(app_engine)
+        sa.event.listen(app_engine, "before_execute", tolerate_existing)
+        if not self.in_memory:
+            sa.event.listen(app_engine, "do_connect", self._limit_waits)
+            pool = app_engine.pool.recreate()
+            sa.event.listen(pool, "connect", self._use_autocommit)
+            self.engine = sa.Engine(pool, app_engine.dialect, app_engine.url, hide_parameters=True)
+            self.engine.update_execution_options(**app_engine.get_execution_options())
+            sa.event.listen(app_engine, "engine_disposed", self._forget_with_app)
+            weakref.finalize(self, _dispose, self.engine, os.getpid())
+            _links.add(self)
+
+    def run(self, work: Callable[[sa.Connection], T], *, atomic: bool = False) -> T:
+        """Run `work`, again after a deadlock or on a connection that had gone stale."""
+        for tries_left in reversed(range(5)):
+            committing = False
+            with self.connect() as connection:
+                try:
+                    if atomic:
+                        connection.exec_driver_sql(self.dialect.begin)
+                    result = work(connection)
+                    committing = True
+                    if atomic:
+                        connection.exec_driver_sql("COMMIT")
+                    connection.commit()
+                    return result
+                except BaseException as error:
+                    if atomic and not connection.invalidated:
+                        with suppress(sa.exc.DBAPIError):
+                            connection.exec_driver_sql("ROLLBACK")
+                    if not isinstance(error, sa.exc.DBAPIError):
+                        raise
+                    stale = error.connection_invalidated and not committing and tries_left == 4
+                    if not (tries_left and (stale or self.dialect.is_deadlock(error.orig))):
+                        raise self.explain(error) from error
+        raise AssertionError
+
+    def connect(self) -> sa.Connection:
+        self._connecting.now = True
+        try:
+            return self.engine.connect()
+        except (sa.exc.DBAPIError, sa.exc.TimeoutError) as error:
+            raise StoreUnreachable(self._unavailable(error)) from error
+        finally:
+            self._connecting.now = False
+
+    def explain(self, error: sa.exc.DBAPIError) -> QueueError:
+        if _SCHEMA_FAULT.search(str(error.orig)):
+            return SchemaError(
+                f"The queue's tables are missing from {self.address}, or out of date. "
+                "Run `flask queue migrate`."
+            )
+        if isinstance(error, sa.exc.DataError | sa.exc.IntegrityError):
+            return QueueError(f"The database refused a value: {_first_line(error)}")
+        return StoreUnavailable(self._unavailable(error))
+
+    def close(self) -> None:
+        if not self.in_memory:
+            self.engine.dispose()
+
+    def _unavailable(self, error: Exception) -> str:
+        return (
+            f"The database at {self.address} is not available ({_first_line(error)}). "
+            "Check that it is running and not locked, and check SQLALCHEMY_DATABASE_URI."
+        )
+
+    def _limit_waits(self, dialect: Any, record: Any, args: Any, params: dict[str, Any]) -> Any:
+        if getattr(self._connecting, "now", False) and self.dialect.connect_args:
+            return dialect.connect(*args, **{**self.dialect.connect_args, **params})
+        return None
+
+    def _use_autocommit(self, raw: Any, record: Any) -> None:
+        """One statement is then one round trip. `run` opens transactions by hand."""
+        self.engine.dialect.do_commit(raw)
+        self.engine.dialect.set_isolation_level(raw, "AUTOCOMMIT")
+        for statement in self.dialect.on_connect:
+            with raw.cursor() as cursor:
+                cursor.execute(statement)
+
+    def _forget_with_app(self, _: sa.Engine) -> None:
+        self.close()
+
+
+def _first_line(error: Exception) -> str:
+    return str(getattr(error, "orig", error)).strip().partition("\n")[0]
+
+
+def _dispose(engine: sa.Engine, pid: int) -> None:
+    engine.dispose(close=os.getpid() == pid)
+
+
+def _forget_inherited_connections() -> None:
+    for link in _links:
+        link.engine.dispose(close=False)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_inherited_connections)

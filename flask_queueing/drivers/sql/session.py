@@ -1,0 +1,151 @@
+"""Reading and writing on one open connection: the queue's own, or the app's."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from functools import cached_property
+from typing import Any
+
+import sqlalchemy as sa
+
+from ...batching import chunks
+from ...message import Message, Stored, encode
+from ..base import KEPT, Change, Move
+from .dialects import Dialect
+from .statements import Statements
+from .tables import WAITING
+
+_CHUNK = 1000
+
+
+class SqlSession:
+    def __init__(
+        self, connection: sa.Connection, sql: Statements, dialect: Dialect, *, locking: bool = False
+    ) -> None:
+        self._execute = connection.execute
+        self._sql = sql
+        self._locking = locking and dialect.locks_rows
+
+    @cached_property
+    def _now(self) -> float:
+        return float(self._execute(self._sql.now).scalar_one())
+
+    def now(self) -> float:
+        return self._now
+
+    def read(self, keys: Collection[str]) -> dict[str, bytes]:
+        found: dict[str, bytes] = {}
+        for names in chunks(keys, _CHUNK):
+            if self._locking:
+                stand_ins = [{"name": name, "value": b"", "expires": 0} for name in names]
+                self._execute(self._sql.reserve, stand_ins)
+            select = self._sql.read_locked if self._locking else self._sql.read
+            found.update((name, value) for name, value in self._execute(select, {"names": names}))
+        return found
+
+    def jobs(self, ids: Collection[str]) -> dict[str, Stored]:
+        select, found = self._sql.lock_jobs if self._locking else self._sql.jobs, {}
+        for some in chunks(sorted(ids), _CHUNK):
+            for row in self._execute(select, {"ids": some}).all():
+                job_id, queue, payload, notes, token, due, state, title, ahead = row
+                if state == WAITING:
+                    state = "delayed" if ahead else "queued"
+                if ahead or state not in KEPT:
+                    found[job_id] = Stored(
+                        job_id, queue, payload, notes or b"", token, due, state, title
+                    )
+        return found
+
+    def claim(self, queue: str, limit: int, token: str) -> list[Stored]:
+        rows = self._execute(self._sql.next_due, {"from_queue": queue, "most": limit}).all()
+        jobs = [
+            Stored(i, queue, payload, notes or b"", token, due) for i, payload, notes, due in rows
+        ]
+        if jobs:
+            self._execute(self._sql.take, {"ids": [job.id for job in jobs], "owner": token})
+        return jobs
+
+    def push(self, messages: Sequence[Message]) -> None:
+        if len(messages) == 1:
+            self._execute(self._sql.insert_one, _row(messages[0], "delay", 0))
+        elif messages:
+            for some in chunks(messages, _CHUNK):
+                self._execute(self._sql.insert_many, [_row(m, "due", self._now) for m in some])
+            self._notify()
+
+    def apply(self, change: Change) -> None:
+        self._write_records(change)
+        deleted, returned, moved = list(change.finished), [], []
+        for move in change.moves:
+            if move.state is None:
+                deleted.append(move.job)
+            elif move.front and move.notes is None:
+                returned.append(move.job)
+            else:
+                moved.append(self._moved(move))
+        for owned in _by_token(deleted):
+            self._execute(self._sql.delete, owned)
+        for owned in _by_token(returned):
+            self._execute(self._sql.give_back, owned)
+        if moved:
+            self._execute(self._sql.move, moved)
+        self.push(list(change.pushes.values()))
+        woke = [self._wake(label, count) for label, count in change.wakes]
+        if returned or any(woke) or any(move.state == "queued" for move in change.moves):
+            self._notify()
+
+    def _write_records(self, change: Change) -> None:
+        erased, written = [], []
+        for name, record in change.records.items():
+            if record is None:
+                erased.append(name)
+            else:
+                value, ttl = record
+                expires = None if ttl is None else self._now + ttl
+                written.append({"name": name, "value": value, "expires": expires})
+        for names in chunks(erased, _CHUNK):
+            self._execute(self._sql.erase, {"names": names})
+        if written:
+            self._execute(self._sql.write, written)
+
+    def _moved(self, move: Move) -> dict[str, Any]:
+        job = move.job
+        return {
+            "job_id": job.id,
+            "owner": job.token,
+            "state": WAITING if move.state in ("queued", "delayed") else move.state,
+            "token": job.token if move.state == "running" else "",
+            "due": job.due if move.front else self._now + move.delay,
+            "label": move.label or None,
+            "notes": encode(move.notes) if move.notes else job.raw_notes,
+        }
+
+    def _wake(self, label: str, count: int) -> bool:
+        ids = self._execute(self._sql.held, {"by_label": label, "most": count}).scalars().all()
+        if ids:
+            self._execute(self._sql.wake, {"ids": ids})
+        return bool(ids)
+
+    def _notify(self) -> None:
+        if self._sql.notify is not None:
+            self._execute(self._sql.notify)
+
+
+def _row(message: Message, time_field: str, base: float) -> dict[str, Any]:
+    return {
+        "id": message.id,
+        "queue": message.queue,
+        "state": "running" if message.token else WAITING,
+        "token": message.token,
+        "title": message.title,
+        "payload": encode(message.body),
+        time_field: base + message.delay,
+    }
+
+
+def _by_token(jobs: Iterable[Stored]) -> Iterator[dict[str, Any]]:
+    groups = defaultdict(list)
+    for job in jobs:
+        groups[job.token].append(job.id)
+    for token, ids in groups.items():
+        for some in chunks(ids, _CHUNK):
+            yield {"ids": some, "owner": token}

@@ -1,0 +1,106 @@
+"""The SQL that runs for every job, built once per database."""
+
+from typing import Any
+
+import sqlalchemy as sa
+
+from ..base import CONTROL
+from .dialects import Dialect
+from .tables import WAITING, Tables
+
+
+def _many(name: str) -> sa.BindParameter[Any]:
+    return sa.bindparam(name, expanding=True)
+
+
+class Statements:
+    def __init__(self, tables: Tables, dialect: Dialect) -> None:
+        jobs, records, clock = tables.jobs, tables.records, dialect.clock
+        j, r = jobs.c, records.c
+        owned = j.token == sa.bindparam("owner")
+        waiting = j.state == WAITING
+
+        self.now = sa.select(clock)
+        self.notify = None if dialect.notify is None else sa.select(dialect.notify)
+
+        self.insert_many = dialect.insert_if_absent(jobs)
+        self.insert_one = self.insert_many.values(
+            due=clock + sa.bindparam("delay", type_=sa.Double)
+        )
+        if dialect.notify is not None:
+            self.insert_one = self.insert_one.returning(dialect.notify)
+
+        self.next_due = (
+            sa.select(j.id, j.payload, j.notes, j.due)
+            .where(waiting, j.queue == sa.bindparam("from_queue"), j.due <= clock)
+            .order_by(j.due, j.id)
+            .limit(sa.bindparam("most"))
+            .with_for_update(skip_locked=True)
+        )
+        self.take = (
+            jobs.update()
+            .where(j.id.in_(_many("ids")))
+            .values(state="running", token=sa.bindparam("owner"), label=None)
+        )
+        self.delete = jobs.delete().where(j.id.in_(_many("ids")), owned)
+        self.give_back = (
+            jobs.update().where(j.id.in_(_many("ids")), owned).values(state=WAITING, token="")
+        )
+        self.move = jobs.update().where(j.id == sa.bindparam("job_id"), owned)
+        self.held = (
+            sa.select(j.id)
+            .where(j.label == sa.bindparam("by_label"))
+            .order_by(j.id)
+            .limit(sa.bindparam("most"))
+            .with_for_update(skip_locked=True)
+        )
+        self.wake = jobs.update().where(j.id.in_(_many("ids"))).values(due=clock, label=None)
+        self.claimed = sa.select(j.id, j.token).where(j.state == "running")
+        self.jobs = sa.select(
+            j.id, j.queue, j.payload, j.notes, j.token, j.due, j.state, j.title, j.due > clock
+        ).where(j.id.in_(_many("ids")))
+        self.lock_jobs = self.jobs.order_by(j.id).with_for_update()
+
+        self.live = sa.or_(r.expires.is_(None), r.expires > clock)
+        self.read = sa.select(r.name, r.value).where(r.name.in_(_many("names")), self.live)
+        self.read_locked = self.read.with_for_update()
+        # A row that does not exist cannot be locked, so an expired one is put in its place.
+        self.reserve = dialect.upsert(records, "name")
+        self.write = dialect.upsert(records, "value", "expires")
+        self.erase = records.delete().where(r.name.in_(_many("names")))
+        scan = (
+            sa.select(r.name, r.value)
+            .where(r.name >= sa.bindparam("low"), r.name < sa.bindparam("high"), self.live)
+            .limit(sa.bindparam("most"))
+            .offset(sa.bindparam("skip"))
+        )
+        self.scan = {False: scan.order_by(r.name), True: scan.order_by(r.name.desc())}
+
+        self.insert_once = (
+            dialect.insert_if_absent(tables.once)
+            .values(created=clock)
+            .execution_options(preserve_rowcount=True)
+        )
+
+        heads = earliest_per_queue(jobs, WAITING, dialect)
+        self.poll = sa.union_all(
+            sa.select(heads.c.queue, heads.c.due - clock, sa.type_coerce(sa.null(), r.value.type)),
+            sa.select(sa.null(), sa.null(), r.value).where(r.name == CONTROL),
+        )
+
+
+def earliest_per_queue(jobs: sa.Table, state: str, dialect: Dialect) -> sa.Subquery:
+    """Each queue that has jobs in `state`, with the lowest `due`: a few index reads per queue."""
+    j = jobs.c
+    among = j.state == state
+    if dialect.skips_through_indexes:
+        earliest = sa.func.min(j.due).label("due")
+        return sa.select(j.queue, earliest).where(among).group_by(j.state, j.queue).subquery()
+    first = sa.select(sa.func.min(j.queue).label("queue")).where(among)
+    queues = first.cte("queues", recursive=True)
+    following = sa.select(sa.func.min(j.queue)).where(among, j.queue > queues.c.queue)
+    queues = queues.union_all(
+        sa.select(following.correlate(queues).scalar_subquery()).where(queues.c.queue.is_not(None))
+    )
+    due = sa.select(sa.func.min(j.due)).where(among, j.queue == queues.c.queue).scalar_subquery()
+    return sa.select(queues.c.queue, due.label("due")).where(queues.c.queue.is_not(None)).subquery()

@@ -1,0 +1,90 @@
+"""The queue's tables. They sit on the app's metadata, so its own tools create and keep them."""
+
+from typing import Any, NamedTuple
+
+import sqlalchemy as sa
+from sqlalchemy.dialects import mysql
+from sqlalchemy.schema import CreateIndex, CreateTable
+
+NAMES = ("queue_jobs", "queue_records", "queue_once")
+WAITING = "waiting"  # the state of both queued and delayed jobs; `due` tells them apart
+
+
+class Tables(NamedTuple):
+    jobs: sa.Table
+    records: sa.Table
+    once: sa.Table
+
+
+def _name(length: int) -> sa.String:
+    """Text that compares byte by byte, whatever the database's own collation."""
+    return (
+        sa.String(length)
+        .with_variant(sa.String(length, collation="C"), "postgresql")
+        .with_variant(mysql.VARCHAR(length, collation="utf8mb4_bin"), "mysql", "mariadb")
+    )
+
+
+def _blob() -> sa.LargeBinary:
+    return sa.LargeBinary().with_variant(mysql.LONGBLOB(), "mysql", "mariadb")
+
+
+def define_tables(metadata: sa.MetaData) -> Tables:
+    """Times are seconds since the epoch, by the database's clock."""
+    prefix = f"{metadata.schema}." if metadata.schema else ""
+    if prefix + NAMES[0] in metadata.tables:
+        return Tables(*(metadata.tables[prefix + name] for name in NAMES))
+    labelled, expiring = sa.text("label IS NOT NULL"), sa.text("expires IS NOT NULL")
+    return Tables(
+        sa.Table(
+            "queue_jobs",
+            metadata,
+            sa.Column("id", _name(32), primary_key=True),
+            sa.Column("queue", _name(64), nullable=False),
+            sa.Column("state", _name(10), nullable=False),
+            sa.Column("due", sa.Double, nullable=False),
+            sa.Column("token", _name(64), nullable=False),
+            sa.Column("label", _name(191)),
+            sa.Column("title", _name(255), nullable=False),
+            sa.Column("notes", _blob()),
+            sa.Column("payload", _blob(), nullable=False),
+            sa.Index("ix_queue_jobs_next", "state", "queue", "due", "id"),
+            sa.Index(
+                "ix_queue_jobs_label",
+                "label",
+                "id",
+                sqlite_where=labelled,
+                postgresql_where=labelled,
+            ),
+        ),
+        sa.Table(
+            "queue_records",
+            metadata,
+            sa.Column("name", _name(191), primary_key=True),
+            sa.Column("expires", sa.Double),
+            sa.Column("value", _blob(), nullable=False),
+            sa.Index(
+                "ix_queue_records_expires",
+                "expires",
+                sqlite_where=expiring,
+                postgresql_where=expiring,
+            ),
+        ),
+        sa.Table(
+            "queue_once",
+            metadata,
+            sa.Column("name", _name(32), primary_key=True),
+            sa.Column("created", sa.Double, nullable=False),
+            sa.Index("ix_queue_once_created", "created"),
+        ),
+    )
+
+
+def tolerate_existing(connection: sa.Connection, statement: Any, *_: Any) -> None:
+    """Let an Alembic revision that creates our tables run after `flask queue migrate` has."""
+    if isinstance(statement, CreateTable):
+        statement.if_not_exists |= statement.element.name in NAMES
+    elif isinstance(statement, CreateIndex) and statement.element.table is not None:
+        # MySQL itself has no CREATE INDEX IF NOT EXISTS.
+        supported = getattr(connection.dialect, "is_mariadb", True)
+        statement.if_not_exists |= supported and statement.element.table.name in NAMES

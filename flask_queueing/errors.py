@@ -1,0 +1,68 @@
+"""What Flask-Queueing raises. Each message names the cause and, where it can, the fix."""
+
+
+class QueueError(Exception):
+    """The base of the errors below."""
+
+
+class ConfigurationError(QueueError):
+    """A setting, or the way the extension is wired into the app, is wrong."""
+
+
+class DefinitionError(QueueError, TypeError):
+    """A job, event or listener class has a mistake in it."""
+
+
+class DispatchError(QueueError, ValueError):
+    """A job was refused, and nothing was stored."""
+
+
+class StoreUnavailable(QueueError):
+    """The database or Redis did not take the call."""
+
+
+class StoreUnreachable(StoreUnavailable):
+    """No connection could be made, so the call certainly had no effect."""
+
+
+class SchemaError(StoreUnavailable):
+    """The queue's tables are missing, or belong to another version."""
+
+
+class UnknownId(QueueError, LookupError):
+    """No job, or more than one, answers to an id."""
+
+
+# The rest end an attempt. They are what `failed()` and the signals receive.
+
+
+class JobFailed(QueueError):
+    """The job called `fail()`, or raised an error that this process cannot rebuild."""
+
+
+class JobReleased(QueueError):
+    """The job called `release()` on its last try."""
+
+
+class JobTimedOut(QueueError):
+    """The job outlasted its `timeout` and was killed."""
+
+
+class WorkerLost(QueueError):
+    """The process, or the whole worker, died while it ran the job."""
+
+
+class DeadlinePassed(QueueError):
+    """A retry came up after the job's `retry_until`."""
+
+
+class MissingModel(QueueError):
+    """A model among the job's arguments has been deleted."""
+
+
+class UnreadableJob(QueueError):
+    """The payload is damaged, or is not something that a worker may run."""
+
+
+class UnknownJob(UnreadableJob):
+    """This code does not understand the payload, though another release may."""
