@@ -1,0 +1,34 @@
+"""Running `async def` handlers from synchronous code."""
+
+import asyncio
+import contextvars
+import threading
+import weakref
+from concurrent.futures import ThreadPoolExecutor
+from types import CoroutineType
+from typing import Any
+
+
+class _Loop:
+    """A thread keeps its event loop, because services such as HTTP clients are tied to one."""
+
+    def __init__(self) -> None:
+        loop = asyncio.new_event_loop()
+        self.runner = asyncio.Runner(loop_factory=lambda: loop)
+        weakref.finalize(self, loop.close)
+
+
+_local = threading.local()
+
+
+def resolve(result: Any) -> Any:
+    """What a handler returned; for an `async def`, what it returns when it has run."""
+    if type(result) is not CoroutineType:
+        return result
+    context = contextvars.copy_context()
+    if asyncio._get_running_loop() is not None:
+        with ThreadPoolExecutor(1) as pool:
+            return pool.submit(context.run, asyncio.run, result).result()
+    if not hasattr(_local, "loop"):
+        _local.loop = _Loop()
+    return _local.loop.runner.run(result, context=context)

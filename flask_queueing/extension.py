@@ -1,0 +1,136 @@
+"""`Queueing`: the extension object."""
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from datetime import tzinfo
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from flask import Flask, has_app_context
+
+from . import discovery, transaction, units
+from .context import Carrier
+from .dispatch import Dispatcher
+from .drivers.sql.tables import define_tables
+from .errors import ConfigurationError
+from .flows import Runnable
+from .info import BatchInfo, JobInfo
+from .jobs import Middleware
+from .listeners import Listeners
+from .runtime import EXTENSION, Registrations, Runtime, current_runtime
+from .schedule import Schedule
+from .testing import Fake, faking
+
+if TYPE_CHECKING:
+    from flask_sqlalchemy import SQLAlchemy
+
+T = TypeVar("T")
+M = TypeVar("M", bound=Middleware)
+
+
+class Queueing:
+    """Background jobs and events for a Flask app.
+
+    Without `db`, the `database` connection is a SQLite file in the instance folder.
+    """
+
+    def __init__(self, app: Flask | None = None, db: "SQLAlchemy | None" = None) -> None:
+        if app is not None and not isinstance(app, Flask):
+            raise ConfigurationError("The first argument is the app. Write Queueing(db=db).")
+        self._app = app
+        self._db = db
+        self._registered = Registrations()
+        if db is not None:
+            define_tables(db.metadata)
+        if app is not None:
+            self.init_app(app)
+
+    def init_app(self, app: Flask) -> None:
+        from .cli import commands
+
+        if EXTENSION in app.extensions:
+            raise ConfigurationError("This app has a queue already. Call init_app(app) once.")
+        if self._db is not None and "sqlalchemy" not in app.extensions:
+            raise ConfigurationError("Call db.init_app(app) before queue.init_app(app).")
+        with app.app_context():
+            runtime = Runtime(app, self._db, self._registered)
+            if self._db is not None:
+                transaction.watch(self._db)
+        modules = runtime.settings.discover
+        if modules is None:
+            modules = tuple(discovery.default_modules(app))
+        runtime.packages = discovery.own_packages(app, modules)
+        runtime.dispatcher, runtime.listeners = Dispatcher(runtime), Listeners(runtime)
+        app.extensions[EXTENSION] = runtime
+        app.cli.add_command(commands)
+        if self._db is not None:
+            # Teardown functions run last to first, so this one sees the session before it closes.
+            app.teardown_appcontext(runtime.dispatcher.teardown)
+        discovery.import_all(modules)
+        runtime.listeners.all()
+
+    def dispatch_many(self, jobs: Iterable[Runnable]) -> int:
+        """Dispatch jobs a thousand to a call, and return how many there were."""
+        return current_runtime().dispatcher.dispatch_many(jobs)
+
+    def find(self, job_id: str, connection: str | None = None) -> JobInfo | None:
+        """A job that waits, runs or has failed; a finished one only if it has `keep_for`."""
+        return self._runtime().admin(connection).find(job_id)
+
+    def find_batch(self, batch_id: str, connection: str | None = None) -> BatchInfo | None:
+        return self._runtime().admin(connection).find_batch(batch_id)
+
+    def provide(self, service: type[T], factory: Callable[[], T]) -> None:
+        """Say how to build what `handle` asks for by this annotation, once per process."""
+        self._registered.factories[service] = factory
+
+    def listen(self, listener: T) -> T:
+        """Register a function, or a listener class of another app's package. Also a decorator."""
+        self._registered.listeners.append(listener)
+        return listener
+
+    def middleware(self, layer: M) -> M:
+        """Wrap every job in `layer(job, call_next)`. Also a decorator."""
+        known = [getattr(other, "__code__", other) for other in self._registered.middleware]
+        if (same := getattr(layer, "__code__", layer)) in known:  # an app factory, run again
+            self._registered.middleware[known.index(same)] = layer
+        else:
+            self._registered.middleware.append(layer)
+        return layer
+
+    def carry(
+        self,
+        name: str,
+        capture: Callable[[], Any] | None = None,
+        restore: Callable[[Any], Any] | None = None,
+    ) -> None:
+        """Carry `g.<name>` from the dispatcher into its jobs.
+
+        `capture()` and `restore(value)` replace the two ends. If `restore` returns a context
+        manager, the job runs inside it.
+        """
+        self._registered.carriers[name] = Carrier(capture, restore)
+
+    def schedule(
+        self,
+        job: Runnable,
+        *,
+        cron: str | None = None,
+        timezone: str | tzinfo = "UTC",
+        every: units.Duration | None = None,
+        name: str | None = None,
+    ) -> None:
+        """Have the workers dispatch `job` by a cron expression, or at an interval."""
+        schedule = Schedule.define(job, cron, timezone, every, name)
+        self._registered.schedules[schedule.key] = schedule
+
+    @contextmanager
+    def fake(self) -> Iterator[Fake]:
+        """Keep every dispatch in memory, to assert on and to run with `drain()`."""
+        with faking(self._runtime()) as fake:
+            yield fake
+
+    def _runtime(self) -> Runtime:
+        if self._app is not None and not has_app_context():
+            runtime: Runtime = self._app.extensions[EXTENSION]
+            return runtime
+        return current_runtime()

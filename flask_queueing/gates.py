@@ -1,0 +1,78 @@
+"""How jobs wait for a lock or a limit without spinning.
+
+A waiting job is delayed and labelled with the key that it waits for. Whoever makes room wakes the
+next. For a limit that lifts with time, the first job to wait is delayed until then and wakes the
+others as it passes. Every waiting job also comes back by itself after a while, in case the one
+that should have woken it was deleted from outside.
+"""
+
+from functools import partial
+
+from msgspec import Struct
+
+from .drivers.base import Driver, Move, Transaction
+from .message import Notes, Stored
+
+OVERLAP = "overlap:"
+_LOOK_AGAIN = 600
+
+
+class Slots(Struct):
+    size: int
+    holders: dict[str, str] = {}  # job id to claim token
+
+
+def hold(tx: Transaction, job: Stored, notes: Notes, key: str, delay: float | None) -> Move:
+    """Where a job that has to wait goes. The room may have been made since it looked."""
+    if not key:
+        return Move(job, "delayed", notes, delay or 0)
+    if delay is None:
+        slots = tx.get(key, Slots)
+        if slots is None or len(slots.holders) < slots.size:
+            return Move(job, "queued", notes, front=True)
+        return Move(job, "delayed", notes, _LOOK_AGAIN, label=key)
+    if tx.get(_alarm(key), bool):
+        return Move(job, "delayed", notes, delay + _LOOK_AGAIN, label=key)
+    tx.put(_alarm(key), True, delay)
+    return Move(job, "delayed", notes, delay)
+
+
+def pass_on(tx: Transaction, key: str) -> None:
+    """A job that waited has got through a limit. Waking two makes the line move ever faster."""
+    tx.delete(_alarm(key))
+    tx.wake(key, 2)
+
+
+def acquire(tx: Transaction, key: str, size: int, job_id: str, token: str) -> bool:
+    slots = tx.get(key, Slots) or Slots(size)
+    slots.size = size
+    if job_id not in slots.holders and len(slots.holders) >= size:
+        return False
+    slots.holders[job_id] = token
+    tx.put(key, slots)
+    return True
+
+
+def release(tx: Transaction, key: str, job_id: str, token: str) -> None:
+    slots = tx.get(key, Slots)
+    if slots and slots.holders.get(job_id) == token:
+        del slots.holders[job_id]
+        tx.put(key, slots if slots.holders else None)
+        tx.wake(key, 1)
+
+
+def free_abandoned(driver: Driver) -> None:
+    """Release the locks of attempts that were killed before they could do it themselves."""
+    held = [
+        (OVERLAP + key, job_id, token)
+        for key, slots in driver.records(OVERLAP, Slots).items()
+        for job_id, token in slots.holders.items()
+    ]
+    jobs = driver.jobs({job_id for _, job_id, _ in held}) if held else {}
+    for key, job_id, token in held:
+        if job_id not in jobs or jobs[job_id].token != token:
+            driver.transact(partial(release, key=key, job_id=job_id, token=token))
+
+
+def _alarm(key: str) -> str:
+    return f"alarm:{key}"

@@ -1,0 +1,212 @@
+"""Following the app's session: has it uncommitted writes, and how does its transaction end?"""
+
+import logging
+import re
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Protocol
+
+import sqlalchemy as sa
+from sqlalchemy.orm import Session, SessionTransaction, SessionTransactionOrigin
+
+if TYPE_CHECKING:
+    from flask_sqlalchemy import SQLAlchemy
+
+log = logging.getLogger("flask_queueing")
+
+_KEY = "flask_queueing"  # in the `info` of sessions and of connections
+_LEADING = r"(?:\s|\(|--[^\n]*\n|/\*.*?\*/)*+"
+_READ = re.compile(
+    _LEADING + r"(select|show|set|values|table|explain|describe|pragma|begin|with)\b", re.I | re.S
+)
+_WRITE = re.compile(r"\b(insert\s+into|delete\s+from|merge\s+into|update\s+[^()]+?\s+set)\b", re.I)
+_LOCKING_READ = re.compile(r"\bfor\s+(no\s+key\s+|key\s+)?(update|share)\b", re.I)
+
+
+class Deferred(Protocol):
+    """Something that waits for a transaction to end."""
+
+    name: str
+    patient: bool  # goes ahead if the session ends with nothing written and no rollback
+    unconditional: bool  # goes ahead however the transaction ends
+
+
+class Courier(Protocol):
+    """Acts on what was deferred."""
+
+    def stage(self, session: Session, items: list[Any]) -> object:
+        """Write into the transaction that is about to commit. The result goes to `deliver`."""
+
+    def deliver(self, staged: Any) -> None: ...
+    def send(self, items: list[Any]) -> None: ...
+    def drop(self, items: list[Any]) -> None: ...
+
+
+@dataclass
+class _State:
+    """One outermost transaction."""
+
+    connections: list[sa.Connection] = field(default_factory=list)
+    written: set[sa.Engine] = field(default_factory=set)
+    locked_rows: bool = False
+    had_changes: bool = False
+    ending: str = ""  # of the innermost transaction: "commit", "rollback", or nothing for a close
+    courier: Courier | None = None
+    waiting: list[tuple[SessionTransaction | None, Deferred]] = field(default_factory=list)
+    staged: list[tuple[list[Deferred], object]] = field(default_factory=list)
+
+
+def watch(db: "SQLAlchemy") -> None:
+    """Listen to the sessions of `db` and, in an app context, to that app's engines."""
+    listeners: list[tuple[Any, str, Any]] = [
+        (db.session, "after_begin", _note_connection),
+        (db.session, "transient_to_pending", _note_change),
+        (db.session, "before_commit", _stage),
+        (db.session, "after_commit", _note_commit),
+        (db.session, "after_rollback", _note_rollback),
+        (db.session, "after_transaction_end", _end),
+        *((engine, "before_cursor_execute", _note_statement) for engine in db.engines.values()),
+    ]
+    for listener in listeners:
+        if not sa.event.contains(*listener):
+            sa.event.listen(*listener)
+
+
+def has_uncommitted(session: Session) -> bool:
+    if (transaction := session.get_transaction()) is None:
+        return False
+    return (
+        transaction.origin is not SessionTransactionOrigin.AUTOBEGIN
+        or session.in_nested_transaction()
+        or bool(_state(session).written)
+        or _has_changes(session)
+        or _wrote_in_a_select(_state(session))
+    )
+
+
+def has_written_to(session: Session, engine: sa.Engine) -> bool:
+    return session.in_transaction() and engine in _state(session).written
+
+
+def defer(session: Session, courier: Courier, item: Deferred) -> None:
+    if not session.in_transaction():
+        session.connection()  # Without a transaction, a rollback would go unnoticed.
+    state = _state(session)
+    state.courier = courier
+    state.waiting.append((session.get_nested_transaction(), item))
+
+
+def before_teardown(session: Session) -> None:
+    """Closing a session forgets its changes before it ends the transaction."""
+    if (state := session.info.get(_KEY)) and state.waiting:
+        state.had_changes |= _has_changes(session)
+
+
+def _state(session: Session) -> _State:
+    if (state := session.info.get(_KEY)) is None:
+        state = session.info[_KEY] = _State()
+    return state
+
+
+def _has_changes(session: Session) -> bool:
+    return bool(session.new or session.deleted) or any(map(session.is_modified, session.dirty))
+
+
+def _wrote_in_a_select(state: _State) -> bool:
+    """On PostgreSQL, `SELECT f()` may write. A write takes a transaction id; so does a row lock."""
+    return not state.locked_rows and any(
+        connection.exec_driver_sql("SELECT txid_current_if_assigned()").scalar()
+        for connection in state.connections
+        if connection.dialect.name == "postgresql"
+    )
+
+
+def _note_connection(session: Session, _: SessionTransaction, connection: sa.Connection) -> None:
+    state = _state(session)
+    if connection not in state.connections:
+        state.connections.append(connection)
+        connection.info[_KEY] = state
+
+
+def _note_statement(connection: sa.Connection, cursor: Any, statement: str, *_: Any) -> None:
+    state: _State | None = connection.info.get(_KEY)
+    if state is None or connection.engine in state.written or connection not in state.connections:
+        return
+    read = _READ.match(statement)
+    if not read or (read[1].lower() == "with" and _WRITE.search(statement)):
+        state.written.add(connection.engine)
+    elif connection.dialect.name == "postgresql" and _LOCKING_READ.search(statement):
+        state.locked_rows = True
+
+
+def _note_change(session: Session, _: object) -> None:
+    _state(session).had_changes = True
+
+
+def _note_commit(session: Session) -> None:
+    _state(session).ending = "commit"
+
+
+def _note_rollback(session: Session) -> None:
+    _state(session).ending = "rollback"
+
+
+def _stage(session: Session) -> None:
+    state = _state(session)
+    if not state.waiting or session.in_nested_transaction():
+        return
+    assert state.courier
+    session.flush()  # New models get their keys.
+    items = [item for _, item in state.waiting]
+    # If this raises, the items still wait, so the data cannot be committed without them.
+    state.staged.append((items, state.courier.stage(session, items)))
+    del state.waiting[: len(items)]
+
+
+def _end(session: Session, transaction: SessionTransaction) -> None:
+    if transaction.parent is not None and not transaction.nested:
+        return  # a flush
+    state = _state(session)
+    ending, state.ending = state.ending, ""
+    if transaction.nested:
+        _end_savepoint(state, transaction, session.get_nested_transaction(), ending)
+        return
+    del session.info[_KEY]
+    state.connections.clear()
+    if state.courier is None:
+        return
+    # Inside `with session.begin():`, SQLAlchemy would refuse a listener its next transaction.
+    session._trans_context_manager = None
+    items = [item for _, item in state.waiting]
+    if ending == "commit":
+        for _, staged in state.staged:
+            state.courier.deliver(staged)
+    else:
+        items = [*(item for staged_items, _ in state.staged for item in staged_items), *items]
+        untouched = not (ending or state.written or state.had_changes)
+        dropped = [i for i in items if not (i.unconditional or (i.patient and untouched))]
+        items = [i for i in items if i.unconditional or (i.patient and untouched)]
+        _drop(state, dropped, ending)
+    state.courier.send(items)
+
+
+def _end_savepoint(
+    state: _State, savepoint: SessionTransaction, outer: SessionTransaction | None, ending: str
+) -> None:
+    dropped: list[Deferred] = []
+    inside: list[Deferred] = []
+    # What was deferred inside the savepoint is at the end of the list.
+    while state.waiting and state.waiting[-1][0] is savepoint:
+        item = state.waiting.pop()[1]
+        (inside if ending == "commit" or item.unconditional else dropped).append(item)
+    state.waiting += [(outer, item) for item in reversed(inside)]
+    _drop(state, dropped, ending)
+
+
+def _drop(state: _State, items: list[Deferred], ending: str) -> None:
+    if items and state.courier:
+        state.courier.drop(items)
+        if ending != "rollback":
+            log.warning(
+                "Dropped %s: the session ended without a commit. Call db.session.commit().",
+                ", ".join(dict.fromkeys(item.name for item in items)),
+            )
