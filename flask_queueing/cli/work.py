@@ -1,0 +1,113 @@
+"""`flask queue work`."""
+
+import logging
+import math
+import os
+import sys
+from typing import Any
+
+import click
+
+from .. import units
+from ..config import connection_name
+from ..drivers.sql import schema
+from ..errors import ConfigurationError
+from ..options import Defaults, backoff_steps, queue_name
+from ..runtime import Runtime, current_runtime
+from .base import Parsed, commands
+
+_COUNT = Parsed("n", units.count)
+_SECONDS = Parsed("seconds", units.positive_seconds)
+
+
+def _queue_names(text: str) -> list[str]:
+    return [queue_name(name) for name in text.replace(",", " ").split() or [text]]
+
+
+@commands.command()
+@click.argument("connection", required=False, type=Parsed("connection", connection_name))
+@click.option(
+    "--queue",
+    "queues",
+    multiple=True,
+    type=Parsed("names", _queue_names),
+    help="Queues in strict order of priority, as in emails,default. Without it: all, in turn.",
+)
+@click.option("--tries", type=_COUNT, default=3, help="Tries for jobs that set none. [3]")
+@click.option(
+    "--backoff", type=Parsed("seconds", backoff_steps), help="Waits between tries, as in 10,60."
+)
+@click.option("--timeout", type=_SECONDS, default=60, help="Timeout for jobs that set none. [60]")
+@click.option(
+    "--sleep",
+    type=Parsed("seconds", units.seconds),
+    default=1,
+    help="Longest pause between looks at an empty queue. [1]",
+)
+@click.option("--max-time", type=_SECONDS, help="Exit after so long.")
+@click.option("--max-jobs", type=_COUNT, help="Exit after so many jobs.")
+@click.option(
+    "--memory",
+    type=Parsed("mb", units.count),
+    help="Replace a child that has grown past this, between jobs.",
+)
+@click.option("--once", is_flag=True, help="Run one job, if one is due, and exit.")
+@click.option("--stop-when-empty", is_flag=True, help="Exit when no job is due.")
+@click.option("--processes", type=_COUNT, default=1, help="Child processes. [1]")
+@click.option(
+    "--threads",
+    type=_COUNT,
+    default=1,
+    help="Threads in each child, for jobs that wait on I/O. [1]",
+)
+@click.option("--json", "as_json", is_flag=True, help="Print a JSON object for each line.")
+@click.option("--quiet", is_flag=True, help="Print only warnings and errors.")
+def work(connection: str | None, as_json: bool, quiet: bool, **given: Any) -> None:
+    """Run jobs. SIGTERM or Ctrl-C finishes the current one; a second signal hands it back."""
+    from ..worker import protocol, runner
+    from ..worker.output import Output
+    from ..worker.supervisor import Flags, Supervisor
+
+    runtime = current_runtime()
+    connection = connection or runtime.settings.connection
+    defaults = Defaults(given["tries"], given["timeout"], given["backoff"])
+    if not quiet:
+        # Each failure has its line already. This keeps logging's last resort from repeating it.
+        logging.getLogger("flask_queueing.jobs").addHandler(logging.NullHandler())
+    if descriptors := os.environ.pop(protocol.ENVIRONMENT, None):
+        return runner.serve(runtime, connection, defaults, descriptors)
+
+    _check(runtime, connection)
+    flags = Flags(
+        connection,
+        queues=[name for names in given["queues"] for name in names],
+        defaults=defaults,
+        sleep=max(given["sleep"], 0.01),
+        max_time=given["max_time"] or math.inf,
+        max_jobs=1 if given["once"] else given["max_jobs"] or math.inf,
+        memory=given["memory"] and given["memory"] * 2**20,
+        stop_when_empty=given["stop_when_empty"] or given["once"],
+        processes=given["processes"],
+        threads=given["threads"],
+    )
+    return Supervisor(runtime, flags, Output(as_json=as_json, quiet=quiet)).run()
+
+
+def _check(runtime: Runtime, connection: str) -> None:
+    runtime.listeners.all()
+    if connection == "sync":
+        raise ConfigurationError(
+            "The sync connection runs jobs as they are dispatched, and has no worker. "
+            "Set QUEUE_CONNECTION to database or redis."
+        )
+    if connection == "database" or runtime.database_for(connection):
+        if runtime.sql.link.in_memory:
+            raise ConfigurationError(
+                "A worker cannot share an in-memory SQLite database. Use a file."
+            )
+        schema.check(runtime.sql)
+    if "work" not in sys.orig_argv:
+        raise ConfigurationError(
+            "A worker starts its children by its own command line, so run it as a process. "
+            "In a test, use queue.fake() and drain()."
+        )

@@ -1,0 +1,144 @@
+"""The threads beside the supervisor's loop: heartbeat, upkeep, and listening for new jobs."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+import psutil
+
+from ..errors import StoreUnavailable
+from ..execute import Executor
+from ..metrics import Recorder
+from ..outcome import Ended
+from ..presence import Running, WorkerInfo
+from .heartbeat import Heartbeat
+from .output import Output
+from .pool import Pool
+from .rescue import Rescuer
+from .upkeep import Chore, Routine, Upkeep
+
+log = logging.getLogger("flask_queueing")
+
+_ATTEMPTS = ("done", "skipped", "retry", "failed", "detached")
+_FLUSH_METRICS_EVERY = 2
+_SHOW_WITHIN = 0.2  # seconds until a slow job, or its progress, is in the worker's record
+
+
+class Background:
+    def __init__(
+        self,
+        executor: Executor,
+        connection: str,
+        queues: list[str],
+        pool: Pool,
+        output: Output,
+        wake: Callable[[], None],
+    ) -> None:
+        self._app, self._driver = executor.runtime.app, executor.driver
+        self._pool, self._output, self._wake = pool, output, wake
+        self._process = psutil.Process()
+        self._done = self._failed = 0
+        self._stopped = threading.Event()
+        self._metrics = Recorder()
+        self._heartbeat = Heartbeat(
+            self._driver, executor.runtime.settings.retry_after, queues, self._describe
+        )
+        interval = self._heartbeat.interval
+        self._rescuer = Rescuer(executor, self._heartbeat)
+        self._upkeep = Upkeep(executor, connection, interval)
+        self._beat = Chore(self._send_heartbeat, interval)
+        # The heartbeat has a thread to itself, so that no slow chore can make the worker look dead.
+        self._pulse = Routine(self._beat)
+        self._chores = Routine(
+            Chore(self._rescue, interval),
+            Chore(self._cancel, interval),
+            Chore(lambda: self._metrics.flush(self._driver), _FLUSH_METRICS_EVERY),
+            *self._upkeep.chores,
+        )
+
+    @property
+    def id(self) -> str:
+        return self._heartbeat.id
+
+    @property
+    def started(self) -> float:
+        return self._heartbeat.started
+
+    @property
+    def may_claim(self) -> bool:
+        return self._heartbeat.is_fresh
+
+    def start(self) -> None:
+        self._pulse.start()
+        try:
+            self._chores.start()
+        except BaseException:
+            self.stop(leave=True)
+            raise
+        threading.Thread(target=self._listen, daemon=True).start()
+
+    def stop(self, *, leave: bool) -> None:
+        """A worker that may hold jobs must not `leave`: its silence gets them rescued."""
+        self._stopped.set()
+        self._chores.stop()
+        self._pulse.stop()
+        if leave:
+            with suppress(StoreUnavailable):
+                self._metrics.flush(self._driver)
+                self._heartbeat.leave()
+
+    def expects_work(self) -> bool:
+        return self._upkeep.has_outbox() or self._rescuer.may_find_work()
+
+    def show_soon(self) -> None:
+        self._pulse.hurry(self._beat, _SHOW_WITHIN)
+
+    def account(self, ended: list[Ended]) -> None:
+        """Print and count what has been settled."""
+        seen = [(j, j.read_body(), o) for j, o in ended if o.seconds or o.kind != "returned"]
+        self._output.jobs(item for item in seen if not item[1].hook or item[2].failure)
+        attempts = [item for item in seen if item[2].kind in _ATTEMPTS and not item[1].hook]
+        self._metrics.record(attempts, self._heartbeat.skew)
+        failures = [outcome for _, _, outcome in attempts if outcome.failure]
+        self._done += len(attempts) - len(failures)
+        self._failed += len(failures)
+        if len(attempts) < len(seen) or failures:  # A killed attempt has left its locks behind.
+            self._chores.hurry(self._upkeep.free_locks, 0.05)
+
+    def _describe(self, info: WorkerInfo) -> None:
+        info.memory = self._process.memory_info().rss + self._pool.memory()
+        info.done, info.failed = self._done, self._failed
+        for current in filter(None, (lane.current for lane in self._pool.lanes)):
+            job, started = current.job, time.time() + self._heartbeat.skew - current.seconds
+            info.jobs.append(
+                Running(job.id, job.read_body().name, job.queue, started, current.progress)
+            )
+
+    def _send_heartbeat(self) -> float | None:
+        if self._heartbeat.beat():
+            return None
+        log.warning("This worker was silent for too long, and others took over its jobs.")
+        self._pool.kill()
+        return 0
+
+    def _rescue(self) -> None:
+        with self._app.app_context():
+            if ended := self._rescuer.run():
+                self.account(ended)
+                self._wake()
+
+    def _cancel(self) -> None:
+        with self._app.app_context():
+            for job_id in self._upkeep.cancellations():
+                for lane in self._pool.lanes:
+                    lane.cancel(job_id)
+
+    def _listen(self) -> None:
+        while not self._stopped.is_set():
+            try:
+                self._driver.listen(self._wake, self._stopped)
+            except Exception as error:  # Polling goes on meanwhile.
+                log.debug("Listening for new jobs failed: %s", error)
+                self._stopped.wait(1)

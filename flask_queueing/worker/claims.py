@@ -1,0 +1,51 @@
+"""Which queue to claim from, and how much."""
+
+from itertools import count
+
+from ..drivers.base import Poll
+from ..message import Stored
+from ..outcome import Ended, Outcome
+from ..presence import Control
+
+_WORK_PER_CLAIM = 0.008  # seconds
+_MOST = 500
+
+
+class Claims:
+    def __init__(self, queues: list[str]) -> None:
+        self.size = 1
+        self._priority = [name.lower() for name in queues]
+        self._last_turn: dict[str, int] = {}
+        self._turns = count(1)
+
+    def waits(self, poll: Poll, control: Control) -> dict[str, float]:
+        """The queues that this worker may take from, and how long until each has a job."""
+        return {
+            queue: wait
+            for queue, wait in poll.waits.items()
+            if not (poll.suspended or control.pauses(queue))
+            and (not self._priority or queue.lower() in self._priority)
+        }
+
+    def choose(self, ready: list[str]) -> str:
+        """In the order of `--queue`; without it, the one whose turn was longest ago."""
+        if self._priority:
+            return min(ready, key=lambda queue: self._priority.index(queue.lower()))
+        queue = min(ready, key=lambda queue: self._last_turn.get(queue, 0))
+        self._last_turn[queue] = next(self._turns)
+        return queue
+
+    def learn(self, ended: list[Ended]) -> None:
+        """Grow the claims while jobs are tiny, and shrink them as soon as they are not."""
+        times = [outcome.seconds for _, outcome in ended if outcome.kind != "returned"]
+        fitting = int(_WORK_PER_CLAIM * len(times) / (sum(times) or 1e-9))
+        limit = 4 * max(len(times), self.size // 4) if len(times) == len(ended) else len(times)
+        self.size = max(1, min(fitting, limit, _MOST))
+
+    def split_off_solo(self, jobs: list[Stored]) -> tuple[list[Stored], list[Ended]]:
+        """A job that may have killed a worker runs alone. Returns what runs and what goes back."""
+        for position, job in enumerate(jobs):
+            if job.raw_notes and job.read_notes().solo:
+                self.size, keep = 1, max(position, 1)
+                return jobs[:keep], [(other, Outcome("returned")) for other in jobs[keep:]]
+        return jobs, []

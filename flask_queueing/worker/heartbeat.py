@@ -1,0 +1,79 @@
+"""Telling the store that this worker lives, and keeping the evidence for rescues."""
+
+import os
+import secrets
+import socket
+import time
+from collections.abc import Callable
+
+from msgspec import Struct
+
+from ..drivers.base import Driver, Transaction
+from ..presence import LOADED_AT, WORKER, WorkerInfo
+
+PULSE = "pulse"
+
+
+class Pulse(Struct):
+    """The store has taken heartbeats, with no long gap, from `since` to `last`.
+
+    An outage or a long SQLite write lock silences every worker at once. Only silence inside this
+    stretch says anything about a worker.
+    """
+
+    since: float
+    last: float
+
+
+class Heartbeat:
+    def __init__(
+        self,
+        driver: Driver,
+        retry_after: float,
+        queues: list[str],
+        describe: Callable[[WorkerInfo], None],
+    ) -> None:
+        self._driver, self._queues, self._describe = driver, queues, describe
+        self.retry_after = retry_after
+        self.interval = min(retry_after / 10, 1)
+        self.id = secrets.token_hex(6)
+        self.pulse = Pulse(0, 0)
+        self.started = 0.0  # when this code was loaded, by the store's clock
+        self.skew = 0.0  # how far the store's clock is ahead of ours
+        self._sent = -retry_after
+
+    @property
+    def is_fresh(self) -> bool:
+        """If not, others may take this worker for dead at any moment, and it must not claim."""
+        return time.monotonic() - self._sent < self.retry_after * 0.7
+
+    def beat(self) -> bool:
+        """False if another worker has declared this one dead. It then takes a new id."""
+        sent = time.monotonic()
+        info = WorkerInfo(self.id, socket.gethostname(), os.getpid(), self._queues, self.started, 0)
+        self._describe(info)
+        if pulse := self._driver.transact(lambda tx: self._write(tx, info)):
+            self.pulse, self.started, self._sent = pulse, info.started, sent
+            self._driver.announce(info, self.retry_after)
+        else:
+            self.id, self._sent = secrets.token_hex(6), -self.retry_after
+        return pulse is not None
+
+    def leave(self) -> None:
+        self._driver.transact(lambda tx: tx.delete(WORKER + self.id))
+        self._driver.retire(self.id)
+
+    def _write(self, tx: Transaction, info: WorkerInfo) -> Pulse | None:
+        tx.load([PULSE, WORKER + info.id])
+        if (known := tx.get(WORKER + info.id, WorkerInfo)) and known.dead:
+            return None
+        info.seen, self.skew = tx.now, tx.now - time.time()
+        info.started = info.started or tx.now - (time.monotonic() - LOADED_AT)
+        tx.put(WORKER + info.id, info)
+        pulse = tx.get(PULSE, Pulse)
+        if pulse is None or abs(tx.now - pulse.last) > self.retry_after / 3:
+            pulse = Pulse(tx.now, 0)
+        if tx.now - pulse.last > self.interval / 2:  # Many workers need not all write it.
+            pulse.last = tx.now
+            tx.put(PULSE, pulse)
+        return pulse

@@ -1,0 +1,171 @@
+"""A lane sees one claim at a time through one thread of a child.
+
+It has a thread of its own that never touches the store, so a store that hangs delays no timeout.
+"""
+
+import os
+import selectors
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from queue import SimpleQueue
+
+from .. import units
+from ..errors import JobTimedOut, QueueError, WorkerLost
+from ..message import Stored
+from ..outcome import Ended, Outcome
+from .child import Child
+from .protocol import Claim, Entry, decode_journal, pack_claim
+
+_START_WITHIN = 0.03  # seconds, after which the unstarted jobs of a claim go back
+_LONGEST_SLEEP = 3600
+
+
+@dataclass(slots=True)
+class Current:
+    job: Stored
+    since: float  # by `time.monotonic`
+    timeout: float
+    progress: tuple[float, float] | None = None
+    killed_for: str = ""  # "timeout" or "cancel"
+
+    @property
+    def seconds(self) -> float:
+        return time.monotonic() - self.since
+
+
+@dataclass(slots=True)
+class News:
+    """What a lane tells the supervisor."""
+
+    lane: "Lane"
+    ended: list[Ended] = field(default_factory=list)
+    lost: tuple[Current, QueueError] | None = None  # the supervisor decides what becomes of it
+    free: bool = False
+
+
+class Lane:
+    def __init__(self, name: str, child: Child, index: int, tell: Callable[[News], None]) -> None:
+        self.name = name
+        self.child = child
+        self.token: str | None = ""  # of the claim in hand: "" while starting up, None when free
+        self.started_up = False
+        self.has_worked = False
+        self.current: Current | None = None
+        self._socket, self._journal = child.channels[index]
+        self._tell = tell
+        self._claims: SimpleQueue[list[Stored] | None] = SimpleQueue()
+        self._unstarted: deque[Stored] = deque()
+        self._partial_line = b""
+        self._selector = selectors.PollSelector()
+        self._selector.register(self._socket.fileno(), selectors.EVENT_READ)
+        self._selector.register(child.exit_signal, selectors.EVENT_READ)
+        threading.Thread(target=self._serve, daemon=True).start()
+
+    def give(self, jobs: list[Stored]) -> None:
+        self.token, self.has_worked = jobs[0].token, True
+        self._claims.put(jobs)
+
+    def cancel(self, job_id: str) -> None:
+        if (current := self.current) and current.job.id == job_id:
+            current.killed_for = "cancel"
+            self.child.kill()
+
+    def close(self) -> None:
+        self._claims.put(None)
+
+    def _serve(self) -> None:
+        self._follow(0)
+        while jobs := self._claims.get():
+            deadline = time.monotonic() + _START_WITHIN
+            self._unstarted.extend(jobs)
+            with suppress(OSError):  # A dead child is found out below.
+                self._socket.send_bytes(pack_claim(Claim(jobs, deadline)))
+            self._follow(deadline)
+
+    def _follow(self, deadline: float) -> None:
+        begun = False
+        while True:
+            alive = self._wait(self._patience(deadline))
+            news, now = News(self), time.monotonic()  # The clock first: see `Entry`.
+            for entry in self._read_journal():
+                begun = True
+                self._note(entry, news)
+            if not alive and not news.free:
+                self._note_death(news)
+            if news.free:
+                self._hand_back(news, keep=0)
+                return self._tell(news)
+            if now > deadline:
+                self._hand_back(news, keep=0 if begun else 1)
+            if (current := self.current) and current.seconds > current.timeout:
+                current.killed_for = current.killed_for or "timeout"
+                self.child.kill()
+            self._tell(news)
+
+    def _patience(self, deadline: float) -> float:
+        if (left := deadline - time.monotonic()) > 0:
+            return left
+        if (current := self.current) and not current.killed_for:
+            return min(current.timeout - current.seconds, _LONGEST_SLEEP)
+        return _START_WITHIN
+
+    def _wait(self, seconds: float) -> bool:
+        """Sleep until the child rings. False if it has died."""
+        if self._selector.select(seconds) and not self.child.exited.is_set():
+            try:
+                self._socket.recv_bytes()
+            except (EOFError, OSError):
+                if not self.child.exited.wait(1):
+                    self.child.kill()
+                    self.child.killed = False  # It broke by itself.
+                    self.child.exited.wait()
+        return not self.child.exited.is_set()
+
+    def _read_journal(self) -> list[Entry]:
+        data = self._partial_line
+        with suppress(BlockingIOError):
+            while chunk := os.read(self._journal, 65536):
+                data += chunk
+        lines, _, self._partial_line = data.rpartition(b"\n")
+        return decode_journal(lines)
+
+    def _note(self, entry: Entry, news: News) -> None:
+        current = self.current
+        if entry.progress:
+            if current:
+                current.progress = entry.progress
+            return
+        if current:
+            news.ended.append((current.job, entry.ended or Outcome("returned")))
+        starts = not entry.over and self._unstarted
+        self.current = (
+            Current(self._unstarted.popleft(), entry.at, entry.timeout) if starts else None
+        )
+        if entry.over:
+            news.free = self.started_up = True
+
+    def _note_death(self, news: News) -> None:
+        current, self.current, news.free = self.current, None, True
+        if current is None:
+            return
+        if current.killed_for == "timeout":
+            limit = units.spell(current.timeout)
+            news.lost = current, JobTimedOut(f"The job was killed at its timeout of {limit}.")
+        elif self.child.killed:
+            outcome = Outcome("cancelled" if current.killed_for else "returned")
+            outcome.started, outcome.seconds = time.time() - current.seconds, current.seconds
+            news.ended.append((current.job, outcome))
+        else:
+            news.lost = (
+                current,
+                WorkerLost(f"The process that ran the job {self.child.cause_of_death}."),
+            )
+
+    def _hand_back(self, news: News, keep: int) -> None:
+        unstarted = list(self._unstarted)
+        self._unstarted = deque(unstarted[:keep])
+        news.ended += [(job, Outcome("returned")) for job in unstarted[keep:]]

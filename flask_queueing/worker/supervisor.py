@@ -1,0 +1,253 @@
+"""The supervisor's loop: claim jobs for free lanes, and settle the ones that have ended."""
+
+import logging
+import math
+import signal
+import time
+from dataclasses import dataclass, field
+from itertools import count
+from queue import Empty, SimpleQueue
+
+from .. import signals
+from ..enqueue import report
+from ..errors import StoreUnavailable
+from ..execute import Execution, Executor
+from ..message import Stored
+from ..options import Defaults
+from ..outcome import Ended, Outcome
+from ..presence import Control, worker_of
+from ..runtime import Runtime
+from ..settle import settle
+from .background import Background
+from .claims import Claims
+from .lane import Lane, News
+from .output import Output
+from .pool import Pool
+
+log = logging.getLogger("flask_queueing")
+
+_SETTLE_LATER_FROM = 16  # this many plain successes are settled while the child works on
+_RETRY_STORE_AFTER = 0.5
+
+
+@dataclass(frozen=True)
+class Flags:
+    connection: str
+    queues: list[str] = field(default_factory=list)
+    defaults: Defaults = field(default_factory=Defaults)
+    sleep: float = 1
+    max_time: float = math.inf
+    max_jobs: float = math.inf
+    memory: int | None = None  # bytes
+    stop_when_empty: bool = False
+    processes: int = 1
+    threads: int = 1
+
+
+class Supervisor:
+    def __init__(self, runtime: Runtime, flags: Flags, output: Output) -> None:
+        self._app, self._flags, self._output = runtime.app, flags, output
+        self._driver = runtime.driver(flags.connection)
+        self._executor = Executor(runtime, self._driver, flags.defaults)
+        self._inbox: SimpleQueue[News | None] = SimpleQueue()  # safe to fill from a signal handler
+        self._claims = Claims(flags.queues)
+        self._numbers = count()
+        self._ended: list[Ended] = []
+        self._hooks: list[Stored] = []
+        self._jobs_left = flags.max_jobs
+        self._stop_at = time.monotonic() + flags.max_time
+        self._stopping = ""  # the reason
+        self._signals = 0
+        self._told_stopping = False
+        self._outage = False
+        self._pool = Pool(flags.processes, flags.threads, flags.memory, self._inbox.put)
+        self._side = Background(
+            self._executor, flags.connection, flags.queues, self._pool, output, self._wake
+        )
+
+    def run(self) -> None:
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, self._on_signal)
+        try:
+            self._side.start()
+            self._announce()
+            while not self._is_done():
+                self._receive(self._step())
+            self._side.stop(leave=not (self._ended or self._hooks or self._outage))
+        finally:
+            self._pool.close()
+        signals.emit(signals.worker_stopped, self._app, worker=self._side.id, reason=self._stopping)
+        self._output.notice("stopped", f"Stopped: {self._stopping}.")
+
+    def _announce(self) -> None:
+        flags, worker, address = self._flags, self._side.id, self._driver.address
+        queues = ", ".join(flags.queues) or "all queues"
+        self._output.notice(
+            "started",
+            f"Worker {worker} is listening to {queues} on {flags.connection} ({address}).",
+            worker=worker,
+            connection=flags.connection,
+            queues=flags.queues,
+        )
+        signals.emit(signals.worker_started, self._app, worker=worker)
+
+    def _is_done(self) -> bool:
+        if not self._stopping or self._pool.busy:
+            return False
+        return not (self._ended or self._hooks) or (self._signals > 1 and self._outage)
+
+    def _step(self) -> float:
+        """Do what can be done now. Returns how long to wait for news."""
+        if time.monotonic() >= self._stop_at:
+            self._stop("--max-time has passed")
+        if self._signals == 1 and self._pool.busy and not self._told_stopping:
+            self._told_stopping = True
+            self._output.notice("stopping", "Finishing the current job. Signal again to stop now.")
+        try:
+            if self._outage:
+                self._recover()
+            plain = all(outcome.kind == "done" for _, outcome in self._ended)
+            if not plain or len(self._ended) < _SETTLE_LATER_FROM:
+                self._settle()
+            wait = self._feed()
+            if self._settle():
+                wait = 0  # That may have queued a chain's next step.
+        except StoreUnavailable as error:
+            if not self._outage:
+                log.warning("%s The worker keeps trying.", error)
+            self._outage = True
+            time.sleep(_RETRY_STORE_AFTER)
+            return 0
+        if self._stopping:
+            return 0 if self._is_done() else wait
+        return min(wait, self._stop_at - time.monotonic())
+
+    def _receive(self, timeout: float) -> None:
+        try:
+            news = self._inbox.get(timeout=max(timeout, 0))
+            while True:
+                if news:
+                    self._take(news)
+                news = self._inbox.get_nowait()
+        except Empty:
+            return
+
+    def _take(self, news: News) -> None:
+        if news.lost:
+            current, error = news.lost
+            with self._app.app_context():
+                outcome = Execution(self._executor, current.job).judge(error)
+            outcome.started, outcome.seconds = time.time() - current.seconds, current.seconds
+            news.ended.insert(0, (current.job, outcome))
+        if news.ended:
+            self._claims.learn(news.ended)
+            self._ended += news.ended
+            self._jobs_left += sum(o.kind in ("returned", "waiting") for _, o in news.ended)
+        if news.free:
+            news.lane.token = None
+        elif news.lane.current:
+            self._side.show_soon()
+
+    def _settle(self) -> bool:
+        if not self._ended:
+            return False
+        settled = settle(self._driver, self._ended)
+        ended, self._ended = self._ended, []
+        self._hooks += settled.hooks
+        report(self._app, (), settled.duplicates)
+        self._side.account(
+            [item for item in ended if item[0].id not in settled.stale] if settled.stale else ended
+        )
+        return True
+
+    def _feed(self) -> float:
+        lanes = self._feed_hooks()
+        if self._jobs_left <= 0 and not self._pool.busy:
+            self._stop("it has run its number of jobs")
+        if self._stopping or not lanes or self._jobs_left <= 0:
+            return self._flags.sleep
+        if not self._side.may_claim:
+            self._driver.now()  # raises if an outage is the reason
+            return min(self._flags.sleep, 0.1)
+        waits = self._poll()
+        ready = [queue for queue, wait in waits.items() if wait <= 0]
+        if not ready and self._flags.stop_when_empty:
+            return self._stop_if_empty()
+        while ready and lanes and self._jobs_left > 0:
+            if self._claim(queue := self._claims.choose(ready), lanes[-1]):
+                lanes.pop()
+            else:
+                ready.remove(queue)
+                waits[queue] = 0.01  # Another worker was quicker, or still holds the rows.
+        return max(min([self._flags.sleep, *waits.values()]), 0) if lanes else self._flags.sleep
+
+    def _feed_hooks(self) -> list[Lane]:
+        """A `failed()` call goes to the lane that holds the exception. Returns the other lanes."""
+        lanes = self._pool.free_lanes(replace=not self._stopping or bool(self._hooks))
+        for hook in list(self._hooks):
+            if self._signals > 1 or worker_of(hook.token) != self._side.id:
+                self._ended.append((hook, Outcome("returned")))
+            elif lane := next((x for x in lanes if x.name == hook.token.split(".")[1]), None):
+                lanes.remove(lane)
+                lane.give([hook])
+            else:
+                continue
+            self._hooks.remove(hook)
+        return lanes
+
+    def _poll(self) -> dict[str, float]:
+        poll = self._driver.poll()
+        control = Control.read(poll.control)
+        if control.restart > self._side.started:
+            self._stop("a restart was asked for")
+        return {} if self._stopping else self._claims.waits(poll, control)
+
+    def _claim(self, queue: str, lane: Lane) -> bool:
+        token = f"{self._side.id}.{lane.name}.{next(self._numbers)}"
+        jobs = self._driver.claim(queue, int(min(self._claims.size, self._jobs_left)), token)
+        jobs, returned = self._claims.split_off_solo(jobs)
+        if self._stopping:  # The signal came during the claim.
+            jobs, returned = [], [(job, Outcome("returned")) for job in jobs] + returned
+        self._ended += returned
+        if jobs:
+            self._jobs_left -= len(jobs)
+            lane.give(jobs)
+        return bool(jobs)
+
+    def _stop_if_empty(self) -> float:
+        if self._pool.busy or self._ended or self._hooks or self._side.expects_work():
+            return min(self._flags.sleep, 0.2)
+        if not any(wait <= 0 for wait in self._poll().values()):
+            self._stop("the queue is empty")
+        return 0
+
+    def _recover(self) -> None:
+        """A claim may have gone through while its reply was lost. Hand such jobs back."""
+        held = {job.id for job, _ in self._ended} | {hook.id for hook in self._hooks}
+        tokens = {lane.token for lane in self._pool.lanes}
+        unknown = {
+            job_id: token
+            for job_id, token in self._driver.claimed().items()
+            if worker_of(token) == self._side.id and token not in tokens and job_id not in held
+        }
+        strays = [
+            job for job in self._driver.jobs(unknown).values() if job.token == unknown[job.id]
+        ]
+        self._ended += [(job, Outcome("returned")) for job in strays]
+        self._settle()
+        self._outage = False
+        log.warning("The store is back.")
+
+    def _stop(self, reason: str) -> None:
+        self._stopping = self._stopping or reason
+
+    def _wake(self) -> None:
+        if self._inbox.empty():
+            self._inbox.put(None)
+
+    def _on_signal(self, number: int, _: object) -> None:
+        self._signals += 1
+        self._stop(f"it received {signal.Signals(number).name}")
+        if self._signals > 1:
+            self._pool.kill()
+        self._inbox.put(None)

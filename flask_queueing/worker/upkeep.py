@@ -1,0 +1,118 @@
+"""What every worker does on the side. All of it is safe for many workers to do at once."""
+
+import logging
+import math
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+from .. import gates
+from ..enqueue import report
+from ..errors import StoreUnavailable
+from ..execute import Executor
+from ..flows import connection_of
+from ..presence import CANCEL
+from ..schedule import Schedule
+
+log = logging.getLogger("flask_queueing")
+
+_RELAY_AT_ONCE = 100
+
+
+@dataclass
+class Chore:
+    """`work` may return the seconds until it should run again, in place of `every`."""
+
+    work: Callable[[], float | None]
+    every: float
+    due: float = 0
+
+
+class Routine:
+    """Runs some chores on a thread of its own. A chore that fails is simply due again later."""
+
+    def __init__(self, *chores: Chore) -> None:
+        self._chores = chores
+        self._bell = threading.Event()
+        self._stopped = False
+        self._thread = threading.Thread(target=self._loop, daemon=True)
+
+    def start(self) -> None:
+        """The first round runs in the caller, so that a wrong set-up stops the start."""
+        for chore in self._chores:
+            self._do(chore)
+        self._thread.start()
+
+    def hurry(self, chore: Chore, within: float = 0) -> None:
+        if (due := time.monotonic() + within) < chore.due:
+            chore.due = due
+            self._bell.set()
+
+    def stop(self) -> None:
+        self._stopped = True
+        self._bell.set()
+        if self._thread.is_alive():
+            self._thread.join(timeout=5)
+
+    def _loop(self) -> None:
+        while not self._stopped:
+            self._bell.clear()
+            for chore in self._chores:
+                if chore.due <= time.monotonic() and not self._stopped:
+                    try:
+                        self._do(chore)
+                    except StoreUnavailable as error:
+                        log.debug("%s", error)  # The supervisor reports outages.
+                    except Exception:
+                        log.exception("The worker's upkeep failed, and will be tried again.")
+            self._bell.wait(min(chore.due for chore in self._chores) - time.monotonic())
+
+    def _do(self, chore: Chore) -> None:
+        # On a common grid, so that chores share their wake-ups.
+        chore.due = (math.floor(time.monotonic() / chore.every) + 1) * chore.every
+        if (wait := chore.work()) is not None:
+            chore.due = time.monotonic() + wait
+
+
+class Upkeep:
+    """The chores that need nothing but the store."""
+
+    def __init__(self, executor: Executor, connection: str, interval: float) -> None:
+        self._runtime, self._driver = runtime, driver = executor.runtime, executor.driver
+        self._relays = connection == "redis" and runtime.database_for("redis") is not None
+        self.free_locks = Chore(partial(gates.free_abandoned, driver), interval)
+        self.chores = [self.free_locks, Chore(lambda: 0 if driver.purge() else None, 30)]
+        if self._relays:
+            self.chores.append(Chore(self._relay, interval))
+        self.chores += [
+            Chore(partial(self._fire, schedule), interval)
+            for schedule in runtime.registered.schedules.values()
+            if (connection_of(schedule.job) or runtime.settings.connection) == connection
+        ]
+
+    def has_outbox(self) -> bool:
+        return self._relays and bool(self._runtime.outbox.waiting(1))
+
+    def cancellations(self) -> list[str]:
+        """The running jobs that someone wants stopped. Those that run no longer are dealt with."""
+        if not (wanted := list(self._driver.records(CANCEL, bool))):
+            return []
+        admin = self._runtime.admin(self._driver)
+        running = [job.id for job in admin.load(wanted) if job.state == "running"]
+        others = [job_id for job_id in wanted if job_id not in running]
+        pending = admin.cancel(others)  # Their requests go in the next round.
+        dealt_with = [CANCEL + job_id for job_id in others if job_id not in pending]
+        self._driver.transact(lambda tx: tx.delete(*dealt_with))
+        return running
+
+    def _relay(self) -> float | None:
+        outbox = self._runtime.outbox
+        if entries := outbox.waiting(_RELAY_AT_ONCE):
+            report(self._runtime.app, (), outbox.forward(entries))
+            outbox.remove(list(entries))
+        return 0 if len(entries) == _RELAY_AT_ONCE else None
+
+    def _fire(self, schedule: Schedule) -> float:
+        return min(schedule.fire(self._runtime, self._driver), 60)  # Clocks may be set meanwhile.
