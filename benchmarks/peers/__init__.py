@@ -1,0 +1,1 @@
+"""The same job on the other queues. Each module has `dispatch(number)`, and maybe `install()`."""
