@@ -1,8 +1,8 @@
 """Looking at a queue and acting on it: the one API under the CLI and the dashboard."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from functools import cache, partial
-from typing import Any
+from typing import Any, TypeVar
 
 from . import signals
 from .batching import chunks
@@ -18,8 +18,10 @@ from .presence import CANCEL, WORKER, Control, WorkerInfo, change_control
 from .runtime import Runtime
 from .settle import FAILURE, Settlement
 
+T = TypeVar("T")
+
 _CHUNK = 500
-_WAITING: tuple[State, ...] = ("queued", "delayed")
+WAITING: tuple[State, ...] = ("queued", "delayed")
 
 Action = Callable[[Settlement, Stored, Body], bool]
 
@@ -38,20 +40,27 @@ class Admin:
         found = self.driver.jobs(ids) if ids else {}
         return [JobInfo(self, found[job_id]) for job_id in ids if job_id in found]
 
-    def resolve(self, typed: str) -> JobInfo:
-        """The job that an id, or the start of one, stands for."""
+    def resolve(self, typed: str, states: Collection[State] = ()) -> JobInfo:
+        """The job that an id, or the start of one, stands for. One in `states` wins a tie."""
+        return _only(typed, self._jobs_like(typed, states))
+
+    def resolve_any(self, typed: str, states: Collection[State]) -> JobInfo | BatchInfo:
+        """Like `resolve`, for batches too."""
+        jobs, start = self._jobs_like(typed, states), typed.strip().lower()
+        ends = self.driver.records(BATCH + start, BatchRecord, 2) if start.isalnum() else {}
+        batches = [BatchInfo.of(self, start + end, batch) for end, batch in ends.items()]
+        found: list[JobInfo | BatchInfo] = [*jobs, *batches]
+        return _only(typed, found)
+
+    def _jobs_like(self, typed: str, states: Collection[State]) -> list[JobInfo]:
         typed = typed.strip()
+        if not (typed and typed.isprintable()):
+            return []
         if job := self.find(typed) or self.find(typed.lower()):
-            return job
-        usable = typed and typed.isprintable()
-        jobs = self.load(self.driver.match(typed.lower(), 2)) if usable else []
-        if len(jobs) > 1:
-            raise UnknownId(f"More than one job's id starts with {typed!r}. Give more of it.")
-        if not jobs:
-            raise UnknownId(
-                f"No job has the id {typed!r}. `flask queue failed` lists the failed ones."
-            )
-        return jobs[0]
+            return [job]
+        jobs = self.load(self.driver.match(typed.lower(), _CHUNK if states else 2))
+        preferred = [job for job in jobs if job.state in states]
+        return preferred if preferred and len(jobs) < _CHUNK else jobs
 
     def ids(self, state: State, *, queue: str | None = None, label: str | None = None) -> list[str]:
         """All ids in a state, so that acting on them cannot chase jobs that come back to it."""
@@ -112,7 +121,7 @@ class Admin:
             cancelled[job.id] = signals.JobRef(job.id, body.name, job.queue)
             return True
 
-        acted = self._act(ids, (*_WAITING, "running"), cancel)
+        acted = self._act(ids, (*WAITING, "running"), cancel)
         for job_id in cancelled.keys() & acted:
             signals.emit(signals.job_cancelled, self.runtime.app, job=cancelled[job_id])
         return acted
@@ -127,8 +136,8 @@ class Admin:
             settlement.ledger.end(job.id, body, "cancelled")
             return True
 
-        ids = [job_id for state in _WAITING for job_id in self.ids(state, queue=queue)]
-        return len(self._act(ids, _WAITING, clear))
+        ids = [job_id for state in WAITING for job_id in self.ids(state, queue=queue)]
+        return len(self._act(ids, WAITING, clear))
 
     def _act(self, ids: Iterable[str], states: tuple[State, ...], action: Action) -> list[str]:
         def work(tx: Transaction, some: list[str]) -> tuple[list[str], list[Any]]:
@@ -173,7 +182,10 @@ class Admin:
         return self.driver.transact(work)
 
     def retry_batch(self, batch_id: str) -> int:
-        """Retry the failed members, those of the batches inside it included."""
+        return len(self.retry(self.failed_members(batch_id)))
+
+    def failed_members(self, batch_id: str) -> list[str]:
+        """Those of the batches inside it included."""
 
         @cache
         def inside(other: str) -> bool:
@@ -181,9 +193,7 @@ class Admin:
             return other == batch_id or bool(batch and batch.parent and inside(batch.batch))
 
         failed = self.each("failed")
-        return len(
-            self.retry([job.id for job in failed if job._body.parent and inside(job._body.batch)])
-        )
+        return [job.id for job in failed if job._body.parent and inside(job._body.batch)]
 
     # Pruning
 
@@ -210,6 +220,16 @@ class Admin:
 
     # Queues and workers
 
+    def sizes(self, states: Collection[State], typed: Collection[str] = ()) -> dict[str, int]:
+        """The queues that have jobs in these states, with how many. `typed` picks, in any case."""
+        wanted = set(map(str.lower, typed))
+        return {
+            queue: size
+            for queue, counts in sorted(self.driver.counts().items())
+            if (size := sum(counts.get(state, 0) for state in states))
+            and (not wanted or queue.lower() in wanted)
+        }
+
     def control(self) -> Control:
         return self.driver.get(CONTROL, Control) or Control()
 
@@ -235,3 +255,13 @@ class Admin:
         since = self.driver.now() - self.runtime.settings.retry_after
         ours = [worker for worker in known.values() if not worker.dead and worker.seen > since]
         return ours + [worker for worker in self.driver.own_workers() if worker.id not in known]
+
+
+def _only(typed: str, found: Sequence[T]) -> T:
+    if len(found) > 1:
+        raise UnknownId(f"More than one id starts with {typed.strip()!r}. Give more of it.")
+    if not found:
+        raise UnknownId(
+            f"No job has the id {typed.strip()!r}. `flask queue failed` lists the failed ones."
+        )
+    return found[0]

@@ -1,6 +1,6 @@
 """`flask queue ...`. Importing each module adds its commands to the group."""
 
-from . import failed, setup, work
+from . import control, failed, setup, work
 from .base import commands
 
-__all__ = ["commands", "failed", "setup", "work"]
+__all__ = ["commands", "control", "failed", "setup", "work"]
