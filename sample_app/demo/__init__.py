@@ -1,0 +1,1 @@
+"""What `scripts/demo` adds around the shop, so that it can be broken on purpose. Do not copy it."""

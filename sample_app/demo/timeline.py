@@ -1,0 +1,99 @@
+"""The life of each order's invoice, written down from the queue's signals."""
+
+from datetime import datetime, timedelta
+from typing import Any
+
+from flask import Flask
+from sqlalchemy import select
+from sqlalchemy.orm import Mapped, Session, mapped_column
+
+from flask_queueing import signals
+from flask_queueing.signals import JobRef
+
+from ..extensions import Model, db
+from ..jobs import SendInvoice
+from ..models import Order, utcnow
+
+
+class Step(Model):
+    __tablename__ = "demo_steps"
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    order_id: Mapped[int] = mapped_column(index=True)
+    job_id: Mapped[str | None] = mapped_column(index=True)
+    at: Mapped[datetime] = mapped_column(default=utcnow)
+    tone: Mapped[str] = mapped_column(default="plain")
+    title: Mapped[str]
+    detail: Mapped[str] = mapped_column(default="")
+    waits_until: Mapped[datetime | None]
+
+
+def record(**values: Any) -> None:
+    # A session of its own, so that the step outlives an attempt that rolls back.
+    with Session(db.engine) as session, session.begin():
+        session.add(Step(**values))
+
+
+def steps_of(order: Order) -> list[Step]:
+    steps = select(Step).filter_by(order_id=order.id).order_by(Step.at, Step.id)
+    return list(db.session.scalars(steps))
+
+
+def record_attempts(app: Flask) -> None:
+    signals.job_started.connect(_started, app)
+    signals.job_succeeded.connect(_succeeded, app)
+    signals.job_retrying.connect(_retrying, app)
+    signals.job_failed.connect(_failed, app)
+    signals.job_cancelled.connect(_cancelled, app)
+
+
+def _started(app: Flask, job: JobRef, instance: object) -> None:
+    if isinstance(instance, SendInvoice):
+        title = f"Attempt {job.attempt} of {SendInvoice.tries}"
+        record(order_id=instance.order.id, job_id=job.id, title=title)
+
+
+def _succeeded(app: Flask, job: JobRef) -> None:
+    with app.app_context():
+        if start := _last_step(job):
+            sent_at = db.session.get_one(Order, start.order_id).invoice_sent_at
+            if sent_at and sent_at > start.at:
+                _follow(start, "good", "Sent", "The mail server accepted it.")
+            else:
+                _follow(start, "good", "Nothing to do", "The job saw that it was already sent.")
+
+
+def _retrying(app: Flask, job: JobRef, error: BaseException, delay: float) -> None:
+    with app.app_context():
+        if start := _last_step(job):
+            _follow(start, "bad", "Failed", _describe(error))
+            if app.config.get("QUEUE_CONNECTION") != "sync":  # which retries without waiting
+                until = utcnow() + timedelta(seconds=delay)
+                _follow(start, "busy", f"Wait {delay:g} s", waits_until=until)
+
+
+def _failed(app: Flask, job: JobRef, error: BaseException) -> None:
+    with app.app_context():
+        if start := _last_step(job):
+            _follow(start, "bad", "Failed", _describe(error))
+            _follow(start, "bad", "Needs review", "The back office can send it again.")
+
+
+def _cancelled(app: Flask, job: JobRef) -> None:
+    with app.app_context():
+        if last := _last_step(job):
+            _follow(last, "bad", "Cancelled")
+
+
+def _last_step(job: JobRef) -> Step | None:
+    return db.session.scalar(select(Step).filter_by(job_id=job.id).order_by(Step.id.desc()))
+
+
+def _follow(step: Step, tone: str, title: str, detail: str = "", **more: Any) -> None:
+    record(
+        order_id=step.order_id, job_id=step.job_id, tone=tone, title=title, detail=detail, **more
+    )
+
+
+def _describe(error: BaseException) -> str:
+    return f"{type(error).__name__}: {error}"

@@ -1,0 +1,7 @@
+from flask_queueing import Event
+
+from .models import Order
+
+
+class OrderPlaced(Event):
+    order: Order

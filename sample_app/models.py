@@ -1,0 +1,92 @@
+"""Money is whole cents, and times are UTC."""
+
+import secrets
+from datetime import UTC, date, datetime, timedelta
+from decimal import ROUND_HALF_UP, Decimal
+
+from sqlalchemy import ForeignKey, String, Text
+from sqlalchemy.orm import Mapped, mapped_column, relationship
+
+from .catalogue import VAT_PERCENT
+from .extensions import Model
+
+
+def utcnow() -> datetime:
+    return datetime.now(UTC).replace(tzinfo=None)
+
+
+class Order(Model):
+    __tablename__ = "orders"
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    # The unguessable part of the order page's address.
+    token: Mapped[str] = mapped_column(String(43), unique=True, default=secrets.token_urlsafe)
+    # Equal for both requests of a double click, so the index lets only one of them in.
+    fingerprint: Mapped[str] = mapped_column(String(64), unique=True)
+    placed_at: Mapped[datetime] = mapped_column(default=utcnow, index=True)
+
+    name: Mapped[str] = mapped_column(String(100))
+    email: Mapped[str] = mapped_column(String(254))
+    address: Mapped[str] = mapped_column(Text)
+    vat_percent: Mapped[int] = mapped_column(default=VAT_PERCENT)
+    lines: Mapped[list["OrderLine"]] = relationship(lazy="selectin", order_by="OrderLine.id")
+
+    invoice_pdf: Mapped[bytes | None]
+    invoice_sent_at: Mapped[datetime | None]
+    needs_review: Mapped[bool] = mapped_column(default=False)
+
+    @property
+    def number(self) -> str:
+        return f"{self.placed_at.year}-{self.id:04}"
+
+    @property
+    def due_at(self) -> datetime:
+        return self.placed_at + timedelta(days=14)
+
+    @property
+    def total_cents(self) -> int:
+        return sum(line.total_cents for line in self.lines)
+
+    @property
+    def vat_cents(self) -> int:
+        exact = Decimal(self.total_cents * self.vat_percent) / (100 + self.vat_percent)
+        return int(exact.to_integral_value(ROUND_HALF_UP))
+
+    @property
+    def net_cents(self) -> int:
+        return self.total_cents - self.vat_cents
+
+    @property
+    def points(self) -> int:
+        return self.total_cents // 100
+
+
+class OrderLine(Model):
+    """Keeps the name and price as they were, so that a new catalogue changes no old invoice."""
+
+    __tablename__ = "order_lines"
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    order_id: Mapped[int] = mapped_column(ForeignKey("orders.id"), index=True)
+    name: Mapped[str] = mapped_column(String(100))
+    quantity: Mapped[int]
+    unit_cents: Mapped[int]
+
+    @property
+    def total_cents(self) -> int:
+        return self.quantity * self.unit_cents
+
+
+class LoyaltyAccount(Model):
+    __tablename__ = "loyalty_accounts"
+
+    email: Mapped[str] = mapped_column(String(254), primary_key=True)
+    points: Mapped[int]
+
+
+class Report(Model):
+    __tablename__ = "reports"
+
+    month: Mapped[date] = mapped_column(primary_key=True)
+    csv: Mapped[str] = mapped_column(Text, deferred=True)
+    made_at: Mapped[datetime]
