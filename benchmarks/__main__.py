@@ -3,6 +3,7 @@
 import argparse
 import os
 import platform
+import signal
 import sys
 import time
 import traceback
@@ -22,7 +23,7 @@ GROUPS = {
         orders.transaction,
         footprint.idle,
     ],
-    "million": [footprint.waiting, footprint.delayed, footprint.failed],
+    "backlog": [footprint.waiting, footprint.delayed, footprint.failed],
     "wide": [features.features, commands.commands, fairness.fairness],
 }
 SECTIONS = {section.__name__: section for group in GROUPS.values() for section in group}
@@ -68,6 +69,7 @@ def parse_options():
         help="none, or some of %(default)s",
     )
     add("--scale", type=positive(float), default=1, help="multiply the numbers of jobs")
+    add("--backlog", type=positive(int), default=100_000, help="jobs in the backlog sections")
     add("--repeat", type=positive(int), default=1, help="report the median of this many runs")
     add("--only", default="", help="the rows of features and commands that hold this text")
     options = parser.parse_args()
@@ -85,6 +87,7 @@ def print_setting():
 
 
 def main():
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # Stops the servers, as Ctrl-C does.
     options = parse_options()
     run, broken = Run(options), []
     print_setting()

@@ -1,3 +1,4 @@
+import signal
 from contextlib import ExitStack
 from functools import cache
 
@@ -7,6 +8,8 @@ from tests.support import SERVERS, STORES, QueueCli, fresh_store
 
 
 def pytest_configure(config):
+    # A run that is told to end stops its servers and workers, as after Ctrl-C.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     for marker in (
         "stores(*names): run on these stores only",
         "private_server: `store.server` is this test's own, to stop, kill or freeze",

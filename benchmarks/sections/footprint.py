@@ -1,6 +1,7 @@
 """A worker with nothing to do, and a worker with far too much."""
 
 import time
+from functools import partial
 
 import psutil
 
@@ -37,26 +38,27 @@ def idle(run):
         run.limit("An idle worker, % of a core", store, percent, "< 1")
 
 
-def time_drain(rig, numbers):
-    with rig.worker():
-        return rig.drain_rate(numbers)
-
-
-def time_small_backlog(store, numbers):
+def time_drain(store, numbers, crowd=0, kind=None):
     with new_rig(store) as rig:
+        if crowd:
+            rig.call(f"store_{kind}", crowd)
         rig.call("dispatch_many", numbers)
-        return {"rate": time_drain(rig, numbers)}
+        with rig.worker():
+            return {"rate": rig.drain_rate(numbers)}
 
 
 def crowded(run, kind, measure):
-    """Note each store's drain beside a million `kind` jobs, and yield the other figures."""
-    numbers, crowd = range(run.size(10_000)), run.size(1_000_000)
+    """Note each store's drain beside a crowd of `kind` jobs, and return all the figures."""
+    numbers = range(run.size(10_000))
+    crowd = run.size(run.options.backlog, least=2 * len(numbers))
+    results = []
     for store in run.stores:
-        small = run.median(time_small_backlog, store, numbers)["rate"]
+        small = run.median(time_drain, store, numbers)["rate"]
         large = run.median(measure, store, numbers, crowd)
         name = f"Drain with {crowd:,} {kind}, jobs/s"
         run.ratio(name, store, large["rate"], f"with {len(numbers):,}", small, "≥ 0.8")
-        yield store, crowd, large
+        results.append((store, crowd, large))
+    return results
 
 
 def time_long_backlog(store, numbers, crowd):
@@ -84,19 +86,9 @@ def waiting(run):
         run.ratio(name, store, size["supervisor"], "the app imported", size["app"], "≤ 1.3")
 
 
-def beside(run, kind):
-    def measure(store, numbers, crowd):
-        with new_rig(store) as rig:
-            rig.call(f"store_{kind}", crowd)
-            rig.call("dispatch_many", numbers)
-            return {"rate": time_drain(rig, numbers)}
-
-    list(crowded(run, kind, measure))
-
-
 def delayed(run):
-    beside(run, "delayed")
+    crowded(run, "delayed", partial(time_drain, kind="delayed"))
 
 
 def failed(run):
-    beside(run, "failed")
+    crowded(run, "failed", partial(time_drain, kind="failed"))
