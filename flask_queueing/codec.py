@@ -14,6 +14,7 @@ from collections.abc import Callable, Iterable, Iterator
 from datetime import date, datetime, time, timedelta, timezone
 from decimal import Decimal
 from enum import Enum
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from uuid import UUID
@@ -22,6 +23,7 @@ from zoneinfo import ZoneInfo
 import msgspec
 import sqlalchemy as sa
 from sqlalchemy.orm import InstanceState
+from werkzeug.local import LocalProxy
 
 from .errors import DispatchError, MissingModel, UnknownJob
 from .naming import class_name, resolve_annotation
@@ -75,6 +77,17 @@ def _field_names(cls: type) -> Iterable[str] | None:
     return getattr(cls, "__struct_fields__", None)
 
 
+def refuse_strays(record: object, fields: Iterable[str]) -> None:
+    """Only fields travel, so any other attribute would be missing on the other side."""
+    cls = type(record)
+    for name in getattr(record, "__dict__", {}).keys() - fields - {"__orig_class__"}:
+        if not isinstance(getattr(cls, name, None), cached_property):
+            raise ValueError(
+                f"{cls.__name__}.{name} is set on the instance but is not an argument, so a worker "
+                "would not see it. Annotate it in the class or, for an option, set it there"
+            )
+
+
 def _annotations_of(owner: type | Callable[..., Any]) -> Iterator[object]:
     for source in owner.__mro__ if isinstance(owner, type) else [owner]:
         for annotation in inspect.get_annotations(source).values():
@@ -100,8 +113,10 @@ class Types:
             seen: set[type] = set()
             for annotation in self._annotations():
                 self._collect(annotation, seen)
-            if db is not None:
-                seen.update(mapper.class_ for mapper in typing.cast(Any, db.Model).registry.mappers)
+            for mapper in typing.cast(Any, db.Model).registry.mappers if db else ():
+                seen.add(mapper.class_)
+                for column in mapper.primary_key:
+                    self._collect(getattr(column.type, "enum_class", None), seen)
             self._known = {class_name(cls): cls for cls in seen}
             # A class that has moved to another module is still the same class.
             moved = [cls for cls in seen if cls.__qualname__ == name.partition(":")[2]]
@@ -117,6 +132,8 @@ class Types:
             inner.append(origin)
         elif sys.version_info >= (3, 12) and isinstance(annotation, typing.TypeAliasType):
             inner = [annotation.__value__]
+        elif isinstance(annotation, typing.NewType):
+            inner = [annotation.__supertype__]
         elif not isinstance(annotation, type):
             inner = [type(annotation)] if isinstance(annotation, Enum) else []  # in a Literal
         elif annotation in seen:
@@ -170,7 +187,7 @@ class Packer:
             name = state.class_.__name__
             if state.identity is None:
                 raise DispatchError(f"A job's {name} left the session before it was saved.")
-            key[:] = map(self._pack, state.identity)
+            key[:] = key or map(self._pack, state.identity)
             tags.append(f"{name}:{','.join(map(str, state.identity))}")
         return tags
 
@@ -191,6 +208,8 @@ class Packer:
             return [self._pack(item) for item in value]
         if kind is dict and "$" not in value and all(type(key) is str for key in value):
             return {self._pack(key): self._pack(item) for key, item in value.items()}
+        if kind is LocalProxy:  # such as Flask-Login's current_user
+            return self._pack(value._get_current_object())
         self.typed = True
         return {"$": self._tag(kind, value)}
 
@@ -207,6 +226,7 @@ class Packer:
         if sa.inspect(kind, raiseerr=False):
             return ["model", [self._name(kind), self._key(sa.inspect(value))]]
         if (names := _field_names(kind)) is not None:
+            refuse_strays(value, names)
             fields = {name: self._pack(getattr(value, name)) for name in names}
             return ["object", [self._name(kind), fields]]
         raise ValueError(
@@ -228,10 +248,12 @@ class Packer:
     def _key(self, state: InstanceState[Any]) -> list[Any]:
         name = state.class_.__name__
         if self._db is None:
-            raise ValueError(f"{name} is a model, and the queue has none: use Queueing(app, db)")
+            raise ValueError(
+                f"{name} is a model, which needs Queueing(app, db) and cannot be scheduled"
+            )
         if state.transient:
             raise ValueError(f"the {name} is not in the session. Call db.session.add() first")
-        key: list[Any] = []
+        key = [self._pack(part) for part in state.identity or ()]
         self.models.append((state, key))
         return key
 

@@ -72,7 +72,7 @@ class Settings:
         values = {}
         for setting in fields(cls):
             name = f"QUEUE_{setting.name.upper()}"
-            value = config.get(name, os.environ.get(name))
+            value = os.environ.get(name) if config.get(name) is None else config[name]
             if value is None or (isinstance(value, str) and not value.strip()):
                 continue
             try:

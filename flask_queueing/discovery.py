@@ -57,8 +57,15 @@ def import_all(names: Collection[str]) -> None:
                 f"{_origin(error)}: {name} failed to import ({type(error).__name__}: {error}). "
                 "Mend it, or its jobs and listeners cannot run."
             ) from error
-        inside = pkgutil.iter_modules(getattr(module, "__path__", []))
-        import_all([f"{name}.{found.name}" for found in inside if found.name != "__main__"])
+        import_all([f"{name}.{inner}" for inner in _inside(getattr(module, "__path__", []))])
+
+
+def _inside(folders: Collection[str]) -> list[str]:
+    names = {found.name for found in pkgutil.iter_modules(folders)}
+    # pkgutil passes over a folder that has no __init__.py.
+    for folder in map(Path, folders):
+        names.update(file.relative_to(folder).parts[0] for file in folder.glob("*/**/*.py"))
+    return sorted(name for name in names if name != "__main__" and "." not in name)
 
 
 def _is_beside(name: str, folder: Path) -> bool:

@@ -1,17 +1,23 @@
 """Events and their listeners. A queued listener is an ordinary job whose argument is the event."""
 
 import dataclasses
+import inspect
+import types
+import typing
 from typing import TYPE_CHECKING, Any, ClassVar, Self, dataclass_transform
 
 from .codec import Types
 from .errors import DefinitionError, UnknownJob
 from .jobs import Queueable, declare_arguments
-from .naming import class_name
+from .naming import class_name, resolve_annotation, source_line
+from .options import OPTION_NAMES
 from .runtime import current_runtime
 
 # Every class that has been defined, in that order. `listeners` picks out each app's own.
 event_classes: dict[str, "type[Event]"] = {}
 listener_classes: dict[str, "type[Listener | QueuedListener]"] = {}
+
+_QUEUED_ONLY = OPTION_NAMES - {"after_commit"} | {"middleware", "should_queue", "unique_id"}
 
 
 @dataclass_transform(field_specifiers=(dataclasses.field,))
@@ -40,7 +46,7 @@ class Listener:
 
     def __init_subclass__(cls, *, abstract: bool = False, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
-        if options := {"queue", "tries", "timeout", "backoff", "delay"} & vars(cls).keys():
+        if options := _QUEUED_ONLY & vars(cls).keys():
             raise DefinitionError(
                 f"{cls.__name__} sets {min(options)}, but a Listener runs in the caller. "
                 "Derive it from QueuedListener."
@@ -57,7 +63,7 @@ class QueuedListener(Queueable):
     def __init_subclass__(cls, *, abstract: bool = False, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
         if not abstract:
-            cls._register(Types(lambda: event_classes.values()), subjects=1)
+            cls._register(Types(lambda: event_classes.values()), subject=("event",))
             _define(cls)
 
     def should_queue(self, event: Any) -> bool:
@@ -76,7 +82,50 @@ class QueuedListener(Queueable):
         return listener
 
 
+def handler_of(listener: Any) -> Any:
+    if inspect.isfunction(listener):
+        return listener
+    if not (isinstance(listener, type) and issubclass(listener, Listener | QueuedListener)):
+        raise DefinitionError(f"{listener!r} is not a Listener, a QueuedListener or a function.")
+    if not inspect.isfunction(handler := getattr(listener, "handle", None)):
+        raise DefinitionError(f"{listener.__name__} has no handle(self, event) method. Add one.")
+    return handler
+
+
+def heard_by(listener: Any) -> tuple[type[Event], ...]:
+    """Read a listener's annotation. Anything doubtful is an error, never a silent listener."""
+    handler = handler_of(listener)
+    file, line = source_line(handler)
+    where = f"{file}:{line}: {handler.__qualname__}()"
+    parameters = list(inspect.signature(handler).parameters.values())[handler is not listener :]
+    if not parameters or (annotation := parameters[0].annotation) is inspect.Parameter.empty:
+        raise DefinitionError(f"{where} names no event. Annotate it, as in `event: OrderPlaced`.")
+    try:
+        resolved = resolve_annotation(annotation, handler)
+    except Exception as error:
+        raise DefinitionError(
+            f"{where} is annotated with {annotation!r}, which cannot be found ({error}). "
+            "Check the spelling, and import the event outside `if TYPE_CHECKING`."
+        ) from error
+    is_union = typing.get_origin(resolved) in (typing.Union, types.UnionType)
+    events = typing.get_args(resolved) if is_union else (resolved,)
+    for event in events:
+        if not (isinstance(event, type) and issubclass(event, Event)):
+            raise DefinitionError(
+                f"{where} is annotated with {event!r}, which is not an Event. Derive it from Event."
+            )
+    return events
+
+
+def check_early(listener: Any) -> None:
+    """Check a listener as it is defined, when its event may still be further down the file."""
+    try:
+        heard_by(listener)
+    except DefinitionError as error:
+        if not isinstance(error.__cause__, NameError | AttributeError):
+            raise
+
+
 def _define(cls: "type[Listener | QueuedListener]") -> None:
-    if not callable(getattr(cls, "handle", None)):
-        raise DefinitionError(f"{cls.__name__} has no handle(self, event) method. Add one.")
+    check_early(cls)
     listener_classes[class_name(cls)] = cls

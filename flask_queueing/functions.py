@@ -28,8 +28,12 @@ class _Call(Job, abstract=True):
     def handle(self) -> Any:
         return type(self)._function(*self.call.args, **self.call.kwargs)
 
+    @property
+    def arguments(self) -> dict[str, Any]:
+        return self.call.arguments
+
     def __repr__(self) -> str:
-        arguments = ", ".join(f"{name}={value!r}" for name, value in self._arguments().items())
+        arguments = ", ".join(f"{name}={value!r}" for name, value in self.arguments.items())
         return f"{self._spec.label}({arguments})"
 
     @classmethod
@@ -37,7 +41,7 @@ class _Call(Job, abstract=True):
         return Types.of(cls._function)
 
     def _arguments(self) -> dict[str, Any]:
-        return self.call.arguments
+        return self.arguments
 
     @classmethod
     def _restore(cls, arguments: dict[str, Any]) -> Self:
@@ -56,6 +60,11 @@ class JobFunction(Generic[P, R]):
     def __init__(
         self, function: Callable[P, R], middleware: Sequence[Middleware], options: dict[str, Any]
     ) -> None:
+        if not getattr(function, "__name__", "").isidentifier():
+            raise DefinitionError(
+                f"@job takes a function that has a name, not {function!r}. "
+                'Options go by name: @job(queue="emails").'
+            )
         if unknown := options.keys() - OPTION_NAMES:
             raise DefinitionError(
                 f"@job on {function.__name__} has no option {min(unknown)!r}. "

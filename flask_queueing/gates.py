@@ -31,10 +31,17 @@ def hold(tx: Transaction, job: Stored, notes: Notes, key: str, delay: float | No
         if slots is None or len(slots.holders) < slots.size:
             return Move(job, "queued", notes, front=True)
         return Move(job, "delayed", notes, _LOOK_AGAIN, label=key)
-    if tx.get(_alarm(key), bool):
-        return Move(job, "delayed", notes, delay + _LOOK_AGAIN, label=key)
-    tx.put(_alarm(key), True, delay)
-    return Move(job, "delayed", notes, delay)
+    if tx.get(_alarm(key), str) in (None, job.id):
+        tx.put(_alarm(key), job.id, delay)
+    else:
+        delay += _LOOK_AGAIN
+    return Move(job, "delayed", notes, delay, label=key)
+
+
+def leave(tx: Transaction, key: str) -> None:
+    """A job that waited will not take its turn, so the next has it, and its alarm too."""
+    tx.delete(_alarm(key))
+    tx.wake(key, 1)
 
 
 def pass_on(tx: Transaction, key: str) -> None:

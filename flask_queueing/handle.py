@@ -1,7 +1,7 @@
 """What `dispatch` returns."""
 
 from .info import batch_state
-from .ledger import BATCH, CHAIN
+from .ledger import BATCH, CANCELLED_CHAIN, CHAIN
 from .plans import BatchRecord, ChainRecord
 from .runtime import Runtime
 
@@ -36,7 +36,7 @@ class Handle:
             return batch_state(batch)
         if chain := driver.get(CHAIN + self.id, ChainRecord):
             return "failed" if chain.failed else "running"
-        return "done"
+        return "cancelled" if driver.get(CANCELLED_CHAIN + self.id, bool) else "done"
 
     def __repr__(self) -> str:
         return f"<Handle {self.id}>"

@@ -11,6 +11,8 @@ def once(key: object) -> bool:
     The key commits or rolls back with the job's own writes. If another worker has written it and
     not yet committed, this waits to see which it will be.
     """
+    if key is None or key == "":
+        raise ValueError('once() needs a key, such as f"points:{order.id}".')
     runtime = current_runtime()
     if (session := runtime.session(create=True)) is None:
         raise ConfigurationError("once() needs the app's database. Use Queueing(app, db).")

@@ -9,7 +9,7 @@ from datetime import datetime
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, NoReturn, Self, dataclass_transform
 
 from . import units
-from .codec import Types, build
+from .codec import Types, build, refuse_strays
 from .errors import DefinitionError, DispatchError, JobFailed, QueueError
 from .message import short_name
 from .naming import class_name
@@ -131,13 +131,16 @@ class Queueable:
         raise NotImplementedError
 
     @classmethod
-    def _register(cls, types: Types, *, subjects: int = 0) -> None:
+    def _register(cls, types: Types, subject: tuple[str, ...] = ()) -> None:
         if not callable(getattr(cls, "handle", None)):
             raise DefinitionError(
                 f"{cls.__name__} has no handle() method. Add one, or mark a base class with "
                 f"`class {cls.__name__}(..., abstract=True)`."
             )
+        _check_methods(cls, subject)
         name = vars(cls).get("job_name") or class_name(cls)
+        if not (isinstance(name, str) and name.isprintable()):
+            raise DefinitionError(f"{cls.__name__}.job_name is wrong: it must be a line of text.")
         if name in specs and class_name(specs[name].cls) != class_name(cls):
             raise DefinitionError(
                 f"{cls.__name__} and {specs[name].cls.__name__} are both called {name!r}. "
@@ -156,10 +159,27 @@ class Queueable:
             label=short_name(name),
             options=options,
             types=types,
-            needs=Needs(cls.handle, skip=1 + subjects),
+            needs=Needs(cls.handle, skip=1 + len(subject)),
             keyed=keyed,
             has_failed_hook=hasattr(cls, "failed"),
         )
+
+
+def _check_methods(cls: type[Queueable], subject: tuple[str, ...]) -> None:
+    """A wrong hook would otherwise show only on the day that a worker needs it."""
+    handler = getattr(cls, "_function", cls.handle)
+    if inspect.isgeneratorfunction(handler) or inspect.isasyncgenfunction(handler):
+        raise DefinitionError(f"{handler.__qualname__}() yields, so it would never run. Return.")
+    for name, *extra in [("failed", "error"), ("unique_id",), ("middleware",), ("should_queue",)]:
+        parameters = ("self", *subject, *extra)
+        try:
+            if hasattr(cls, name):
+                bound = isinstance(inspect.getattr_static(cls, name), staticmethod | classmethod)
+                inspect.signature(getattr(cls, name)).bind(*parameters[bound:])
+        except TypeError:
+            raise DefinitionError(
+                f"{cls.__name__}.{name} must be a method: def {name}({', '.join(parameters)})."
+            ) from None
 
 
 def declare_arguments(cls: type, reserved: Iterable[str]) -> None:
@@ -171,6 +191,8 @@ def declare_arguments(cls: type, reserved: Iterable[str]) -> None:
                 f"{cls.__name__} cannot have an argument called {name!r}. "
                 f"Rename it{fix if name in OPTION_NAMES else '.'}"
             )
+    if vars(cls).get("__slots__"):
+        raise DefinitionError(f"{cls.__name__} cannot have slots. It needs no @dataclass.")
     try:
         dataclasses.dataclass(cls)
     except (TypeError, ValueError) as error:
@@ -187,7 +209,9 @@ class Job(Queueable):
         super().__init_subclass__(**kwargs)
         declare_arguments(cls, reserved={*dir(Job), "handle", "failed", "unique_id"})
         cls._fields = {field.name: None for field in dataclasses.fields(typing.cast(Any, cls))}
-        if not abstract:
+        if abstract:  # Python then refuses to make an instance, which could not be dispatched.
+            typing.cast(Any, cls).__abstractmethods__ = frozenset({"handle"})
+        else:
             cls._register(cls._argument_types())
 
     def dispatch(
@@ -213,11 +237,10 @@ class Job(Queueable):
         state = self.__dict__
         if state.keys() == self._fields.keys():
             return state
-        if lost := state.keys() - self._fields.keys():
-            raise DispatchError(
-                f"{type(self).__name__}.{min(lost)} is set on the instance but is not an argument, "
-                "so a worker would not see it. Annotate it in the class."
-            )
+        try:
+            refuse_strays(self, self._fields)
+        except ValueError as error:
+            raise DispatchError(f"{error}.") from None
         return {name: getattr(self, name) for name in self._fields}
 
     @classmethod
@@ -225,5 +248,5 @@ class Job(Queueable):
         if arguments.keys() != cls._fields.keys():
             return typing.cast(Self, build(cls, arguments))
         job = object.__new__(cls)
-        job.__dict__ = arguments
+        job.__dict__.update(arguments)
         return job

@@ -10,11 +10,13 @@ from typing import Literal
 
 from msgspec.structs import replace
 
+from . import gates
 from .drivers.base import Move, Transaction
 from .message import Body, Message
 from .plans import BatchPlan, BatchRecord, ChainPlan, ChainRecord, Step
 
-BATCH, CHAIN = "batch:", "chain:"
+BATCH, CHAIN, CANCELLED_CHAIN = "batch:", "chain:", "cancelled-chain:"
+_KEEP_CANCELLED = 3600
 
 Result = Literal["done", "failed", "cancelled"]
 
@@ -64,7 +66,7 @@ class Ledger:
                 self.tx.put(parent, chain)
                 parent = chain.parent
             elif parent.startswith(BATCH) and (batch := self.tx.get(parent, BatchRecord)):
-                reported_failure = batch.finished is not None and _result(batch) == "failed"
+                reported_failure = _reported_failure(batch)
                 if not reported_failure and batch.finished is not None:
                     batch.parent = ""  # It has had its answer, and that stands.
                 batch.failed, batch.finished = batch.failed - 1, None
@@ -76,9 +78,14 @@ class Ledger:
     def abandon(self, body: Body) -> None:
         """A failed job is being deleted, so its chain can never go on."""
         parent = body.parent
-        while parent.startswith(CHAIN) and (chain := self.tx.get(parent, ChainRecord)):
-            self._drop_chain(parent, chain)
-            parent = chain.parent
+        while parent:
+            if parent.startswith(CHAIN) and (chain := self.tx.get(parent, ChainRecord)):
+                self._drop_chain(parent, chain)
+                parent = chain.parent
+            elif parent.startswith(BATCH) and (batch := self.tx.get(parent, BatchRecord)):
+                parent = batch.parent if _reported_failure(batch) else ""
+            else:
+                return
 
     def _start(self, steps: Sequence[Step], parent: str, batch: str) -> None:
         self.tx.load(
@@ -119,6 +126,8 @@ class Ledger:
             self._tell(unsent.body.parent, "done")
         elif (job := self.tx.jobs([previous]).get(previous)) and job.state in ("queued", "delayed"):
             self.tx.move(Move(job, None))
+            if waited_for := job.read_notes().waited_for:
+                gates.leave(self.tx, waited_for)
             self._tell(job.read_body().parent, "done")
 
     def _start_chain(self, plan: ChainPlan, parent: str, batch: str) -> None:
@@ -169,6 +178,8 @@ class Ledger:
             self._fire(chain, "catch", "")
         else:
             self._drop_chain(key, chain)
+        if result == "cancelled":
+            self.tx.put(CANCELLED_CHAIN + key.removeprefix(CHAIN), True, _KEEP_CANCELLED)
         self._tell(chain.parent, result)
 
     def _drop_chain(self, key: str, chain: ChainRecord) -> None:
@@ -194,7 +205,8 @@ class Ledger:
     def _fire(self, flow: ChainRecord | BatchRecord, name: str, batch: str) -> None:
         if callback := getattr(flow, name):
             setattr(flow, name, None)
-            self._start([callback], "", batch)
+            # The steps of a flow would pass for members, and be cancelled with the batch.
+            self._start([callback], "", batch if isinstance(callback, Message) else "")
 
 
 def _result(batch: BatchRecord) -> Result:
@@ -204,6 +216,10 @@ def _result(batch: BatchRecord) -> Result:
     if batch.allow_failures:
         return "done"
     return "failed" if batch.failed else "cancelled" if batch.cancelled else "done"
+
+
+def _reported_failure(batch: BatchRecord) -> bool:
+    return batch.finished is not None and _result(batch) == "failed"
 
 
 def _lock_of(body: Body) -> str:

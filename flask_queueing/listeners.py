@@ -1,20 +1,18 @@
 """Which of an app's listeners hear which event, and calling them."""
 
-import inspect
-import types
-import typing
-from collections.abc import Callable
+import logging
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 from .awaiting import resolve
 from .discovery import belongs_to
-from .errors import DefinitionError
-from .events import Event, Listener, QueuedListener, event_classes, listener_classes
-from .naming import class_name, resolve_annotation, source_line
+from .events import Event, event_classes, handler_of, heard_by, listener_classes
+from .naming import identity, source_line
 from .runtime import Runtime
 from .services import Needs
+
+log = logging.getLogger("flask_queueing")
 
 
 @dataclass(frozen=True)
@@ -37,35 +35,9 @@ class Subscription:
 
 
 def subscribe(listener: Any) -> Subscription:
-    """Read a listener's annotation. Anything doubtful is an error, never a silent listener."""
-    is_class = isinstance(listener, type)
-    if not (
-        issubclass(listener, Listener | QueuedListener)
-        if is_class
-        else inspect.isfunction(listener)
-    ):
-        raise DefinitionError(f"{listener!r} is not a Listener, a QueuedListener or a function.")
-    handler: Callable[..., Any] = listener.handle if is_class else listener
-    file, line = source_line(handler)
-    where = f"{file}:{line}: {handler.__qualname__}()"
-    parameters = list(inspect.signature(handler).parameters.values())[is_class:]
-    if not parameters or (annotation := parameters[0].annotation) is inspect.Parameter.empty:
-        raise DefinitionError(f"{where} names no event. Annotate it, as in `event: OrderPlaced`.")
-    try:
-        resolved = resolve_annotation(annotation, handler)
-    except Exception as error:
-        raise DefinitionError(
-            f"{where} is annotated with {annotation!r}, which cannot be found ({error}). "
-            "Check the spelling, and import the event outside `if TYPE_CHECKING`."
-        ) from None
-    is_union = typing.get_origin(resolved) in (typing.Union, types.UnionType)
-    events = typing.get_args(resolved) if is_union else (resolved,)
-    for event in events:
-        if not (isinstance(event, type) and issubclass(event, Event)):
-            raise DefinitionError(
-                f"{where} is annotated with {event!r}, which is not an Event. Derive it from Event."
-            )
-    return Subscription(listener, events, Needs(handler, skip=is_class + 1), file, line)
+    events, handler = heard_by(listener), handler_of(listener)
+    needs = Needs(handler, skip=1 if handler is listener else 2)
+    return Subscription(listener, events, needs, *source_line(handler))
 
 
 class Listeners:
@@ -79,8 +51,7 @@ class Listeners:
         defined, by_hand = list(listener_classes.values()), list(self._runtime.registered.listeners)
         if self._seen != (defined, by_hand):
             found = [cls for cls in defined if belongs_to(self._runtime.packages, cls.__module__)]
-            # By name, so that an app factory that runs twice registers its functions once.
-            unique = {_identity(listener): listener for listener in [*found, *by_hand]}
+            unique = {identity(listener): listener for listener in [*found, *by_hand]}
             subscriptions = map(subscribe, unique.values())
             self._subscriptions = sorted(
                 subscriptions, key=lambda s: getattr(s.listener, "order", 0)
@@ -114,16 +85,17 @@ class Listeners:
                 self._call(subscription, event)
 
     def _call_late(self, subscription: Subscription, event: Event) -> None:
-        """The caller's commit is over, so the listener gets one of its own."""
-        self._call(subscription, event)
-        if (session := self._runtime.session()) and session.in_transaction():
-            session.commit()
+        """The caller's commit is over and must not seem to fail, so this has one of its own."""
+        try:
+            self._call(subscription, event)
+            if (session := self._runtime.session()) and session.in_transaction():
+                session.commit()
+        except Exception:
+            log.exception("The listener %s raised after the commit.", subscription.name)
+            if session := self._runtime.session():
+                session.rollback()
 
     def _call(self, subscription: Subscription, event: Event) -> None:
         listener = subscription.listener
         handler = listener().handle if isinstance(listener, type) else listener
         resolve(handler(event, **self._runtime.services.supply(subscription.needs)))
-
-
-def _identity(listener: Any) -> object:
-    return class_name(listener) if hasattr(listener, "__qualname__") else listener

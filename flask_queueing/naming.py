@@ -25,7 +25,15 @@ def resolve_annotation(annotation: object, owner: type | Callable[..., Any]) -> 
     """Evaluate one annotation, so that an unrelated one that cannot be evaluated does no harm."""
     module = sys.modules.get(owner.__module__)
     holder = SimpleNamespace(__annotations__={"value": annotation})
-    return typing.get_type_hints(holder, vars(module) if module else {})["value"]
+    nested = {name: value for name, value in vars(owner).items() if isinstance(value, type)}
+    return typing.get_type_hints(holder, vars(module) if module else {}, nested)["value"]
+
+
+def identity(function: Any) -> object:
+    """The same for a function or a class that an app factory defines again, and for no other."""
+    if inspect.isfunction(function):
+        return source_line(function), str(function.__annotations__)
+    return class_name(function) if isinstance(function, type) else function
 
 
 def source_line(function: Callable[..., Any]) -> tuple[str, int]:

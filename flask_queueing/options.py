@@ -40,6 +40,8 @@ def _switch(value: object) -> bool:
 
 
 def _deadline(value: object) -> object:
+    if isinstance(value, datetime) and value.utcoffset() is None:
+        raise ValueError("the datetime has no time zone")
     return value if callable(value) or isinstance(value, datetime) else units.seconds(value)
 
 
@@ -67,7 +69,12 @@ _PARSERS: dict[str, Callable[[Any], Any]] = {
     "debounce": units.positive_seconds,
 }
 OPTION_NAMES = frozenset(_PARSERS) | {"job_name"}
-_OTHER_QUEUES_NAMES = {"retries": "tries", "max_retries": "tries", "time_limit": "timeout"}
+_LIKELY_MEANT = {
+    **dict.fromkeys(["retries", "max_retries", "max_tries", "max_attempts", "tires"], "tries"),
+    **dict.fromkeys(["time_limit", "job_timeout"], "timeout"),
+    **dict.fromkeys(["retry_backoff", "retry_delay"], "backoff"),
+    "queue_name": "queue",
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -109,7 +116,7 @@ def _refuse_misspellings(owner: type) -> None:
         if name in OPTION_NAMES or name in arguments or name[0] == "_" or hasattr(value, "__get__"):
             continue
         close = difflib.get_close_matches(name, OPTION_NAMES, n=1, cutoff=0.87)
-        if meant := _OTHER_QUEUES_NAMES.get(name, close[0] if close else None):
+        if meant := _LIKELY_MEANT.get(name, close[0] if close else None):
             raise DefinitionError(
                 f"{owner.__name__}.{name} is not an option. Did you mean {meant}? "
                 "If it is a constant of your own, annotate it with ClassVar."

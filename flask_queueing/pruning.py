@@ -1,15 +1,25 @@
 """Housekeeping jobs, to schedule."""
 
+from .errors import DispatchError
 from .jobs import Job
 
 
-class PruneFailed(Job):
+class _Prune(Job, abstract=True):
+    hours: float
+
+    timeout = 3600
+
+    def __post_init__(self) -> None:
+        if not (isinstance(self.hours, int | float) and self.hours >= 0):
+            raise DispatchError(f"hours must be a number of 0 or more, not {self.hours!r}.")
+
+
+class PruneFailed(_Prune):
     """Delete the jobs that failed, and the batches that finished, more than `hours` ago."""
 
     hours: float = 168
 
     job_name = "flask_queueing:PruneFailed"
-    timeout = 3600
 
     def handle(self) -> None:
         admin = self._run.runtime.admin(self._run.driver)
@@ -17,13 +27,12 @@ class PruneFailed(Job):
         admin.prune_batches(self.hours * 3600)
 
 
-class PruneOnceKeys(Job):
+class PruneOnceKeys(_Prune):
     """Delete the keys that `once` wrote more than `hours` ago. Their effects can then repeat."""
 
     hours: float = 720
 
     job_name = "flask_queueing:PruneOnceKeys"
-    timeout = 3600
 
     def handle(self) -> None:
         self._run.runtime.admin(self._run.driver).prune_once(self.hours * 3600)

@@ -5,12 +5,14 @@ from collections.abc import Iterator
 import pytest
 from flask import Flask
 
-from .runtime import EXTENSION
+from .runtime import current_runtime
 from .testing import Fake, faking
 
 
 @pytest.fixture
 def fake_queue(app: Flask) -> Iterator[Fake]:
     """`queue.fake()` around the test, for the app that your `app` fixture gives."""
-    with faking(app.extensions[EXTENSION]) as fake:
+    with app.app_context():
+        runtime = current_runtime()
+    with faking(runtime) as fake:
         yield fake

@@ -52,17 +52,19 @@ class Schedule:
         try:
             if (cron is None) == (every is None):
                 raise ValueError("give either cron= or every=")
-            cron = cron and " ".join(_NICKNAMES.get(cron.strip().lower(), cron).split())
+            if cron is not None:
+                cron = " ".join(str(cron).split())
+                cron = _NICKNAMES.get(cron.lower(), cron)
             interval = None if every is None else units.positive_seconds(every)
             zone = _zone(timezone)
             key = "schedule:" + digest(name or _describe(job), cron, zone, interval)
             schedule = cls(job, label, cron, zone, interval, key)
             schedule.after(datetime.now(UTC).timestamp())
         except (ValueError, CronSimError, StopIteration) as error:
-            raise ConfigurationError(
-                f"The schedule of {label} is wrong: {str(error) or 'it never comes due'}. "
-                'A cron expression looks like "30 2 * * *".'
-            ) from None
+            reason = str(error).rstrip(".") or "it never comes due"
+            if not isinstance(error, ValueError):
+                reason += '. A cron expression looks like "30 2 * * *"'
+            raise ConfigurationError(f"The schedule of {label} is wrong: {reason}.") from None
         return schedule
 
     @property
@@ -101,7 +103,7 @@ class Schedule:
 def _zone(name: str | tzinfo) -> tzinfo:
     if isinstance(name, tzinfo):
         return name
-    wanted = name.strip().replace(" ", "_").lower()
+    wanted = str(name).strip().replace(" ", "_").lower()
     if wanted == "utc":
         return UTC
     for known in available_timezones():

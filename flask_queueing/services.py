@@ -6,6 +6,8 @@ from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
+import sqlalchemy as sa
+
 from .errors import DefinitionError
 from .naming import resolve_annotation
 
@@ -30,10 +32,16 @@ class Needs:
     @cached_property
     def resolved(self) -> list[tuple[str, Any, bool]]:
         """Each parameter's name, its class, and whether it has a default."""
-        return [
-            (p.name, resolve_annotation(p.annotation, self._handler), p.default is not p.empty)
-            for p in self._parameters
-        ]
+        try:
+            return [
+                (p.name, resolve_annotation(p.annotation, self._handler), p.default is not p.empty)
+                for p in self._parameters
+            ]
+        except NameError as error:
+            raise DefinitionError(
+                f"{self._handler.__qualname__}() asks for a service that cannot be found "
+                f"({error}). Import it outside `if TYPE_CHECKING`."
+            ) from None
 
 
 class Services:
@@ -56,5 +64,16 @@ class Services:
         with self._lock:
             # Comparing factories lets a test provide a stand-in after the real one was built.
             if kind not in self._built or self._built[kind][0] is not factory:
+                if kind not in self._factories:
+                    _refuse_non_service(kind)
                 self._built[kind] = factory, factory()
             return self._built[kind][1]
+
+
+def _refuse_non_service(kind: Any) -> None:
+    """`handle(self, order: Order)` must not get a blank order, nor `count: int` a zero."""
+    if not isinstance(kind, type) or kind.__module__ == "builtins" or sa.inspect(kind, False):
+        raise DefinitionError(
+            f"handle() asks for {getattr(kind, '__name__', kind)}, which is not a service. "
+            "Arguments go in the class body; for a service, call queue.provide()."
+        )

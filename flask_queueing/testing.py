@@ -14,7 +14,7 @@ from .errors import QueueError
 from .events import Event
 from .info import JobInfo
 from .inline import InlineWorker
-from .jobs import specs
+from .jobs import Queueable, specs
 from .message import Message
 from .runtime import Runtime
 
@@ -47,6 +47,11 @@ class Fake:
     ) -> list[Any]:
         """The jobs or events of a class, as a worker would get them. For a listener, its events."""
         cls = getattr(kind, "job_class", kind)
+        if not (isinstance(cls, type) and issubclass(cls, Queueable | Event)):
+            raise TypeError(
+                f"A fake never sees {kind!r}. Pass the class of a job, an event or a queued "
+                "listener, or a @job function."
+            )
         with self._context():
             return [
                 seen.subject

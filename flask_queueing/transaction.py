@@ -2,6 +2,7 @@
 
 import logging
 import re
+import weakref
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -13,13 +14,17 @@ if TYPE_CHECKING:
 
 log = logging.getLogger("flask_queueing")
 
-_KEY = "flask_queueing"  # in the `info` of sessions and of connections
+_KEY = "flask_queueing"  # in the `info` of sessions and the options of connections
 _LEADING = r"(?:\s|\(|--[^\n]*\n|/\*.*?\*/)*+"
 _READ = re.compile(
     _LEADING + r"(select|show|set|values|table|explain|describe|pragma|begin|with)\b", re.I | re.S
 )
 _WRITE = re.compile(r"\b(insert\s+into|delete\s+from|merge\s+into|update\s+[^()]+?\s+set)\b", re.I)
+_SAVEPOINT = re.compile(r"(release |rollback to )?savepoint ", re.I)
 _LOCKING_READ = re.compile(r"\bfor\s+(no\s+key\s+|key\s+)?(update|share)\b", re.I)
+
+# Not `sa.event.contains`, which goes by id() and so takes a new session for one that is gone.
+_watched: "weakref.WeakSet[SQLAlchemy]" = weakref.WeakSet()
 
 
 class Deferred(Protocol):
@@ -46,9 +51,13 @@ class _State:
     """One outermost transaction."""
 
     connections: list[sa.Connection] = field(default_factory=list)
-    written: set[sa.Engine] = field(default_factory=set)
+    written: set[sa.Engine] = field(default_factory=set)  # even if a savepoint undid it
+    uncommitted: bool = False  # known to have writes
+    before: dict[SessionTransaction, bool] = field(default_factory=dict)  # that, at each savepoint
+    unchecked: bool = False  # a PostgreSQL SELECT, which may have written, has run since we asked
     locked_rows: bool = False
-    had_changes: bool = False
+    had_changes: bool = False  # in the session, flushed or not
+    committing: bool = False
     ending: str = ""  # of the innermost transaction: "commit", "rollback", or nothing for a close
     courier: Courier | None = None
     waiting: list[tuple[SessionTransaction | None, Deferred]] = field(default_factory=list)
@@ -57,29 +66,31 @@ class _State:
 
 def watch(db: "SQLAlchemy") -> None:
     """Listen to the sessions of `db` and, in an app context, to that app's engines."""
-    listeners: list[tuple[Any, str, Any]] = [
-        (db.session, "after_begin", _note_connection),
-        (db.session, "transient_to_pending", _note_change),
-        (db.session, "before_commit", _stage),
-        (db.session, "after_commit", _note_commit),
-        (db.session, "after_rollback", _note_rollback),
-        (db.session, "after_transaction_end", _end),
-        *((engine, "before_cursor_execute", _note_statement) for engine in db.engines.values()),
-    ]
-    for listener in listeners:
-        if not sa.event.contains(*listener):
-            sa.event.listen(*listener)
+    for engine in db.engines.values():
+        sa.event.listen(engine, "before_cursor_execute", _note_statement)
+    if db in _watched:
+        return
+    _watched.add(db)
+    sa.event.listen(db.session, "after_begin", _note_connection)
+    sa.event.listen(db.session, "after_transaction_create", _note_savepoint)
+    sa.event.listen(db.session, "transient_to_pending", _note_change)
+    sa.event.listen(db.session, "before_commit", _before_commit)
+    sa.event.listen(db.session, "after_flush_postexec", _stage)
+    sa.event.listen(db.session, "after_commit", _note_commit)
+    sa.event.listen(db.session, "after_rollback", _note_rollback)
+    sa.event.listen(db.session, "after_transaction_end", _end)
 
 
 def has_uncommitted(session: Session) -> bool:
     if (transaction := session.get_transaction()) is None:
         return False
+    state = _state(session)
+    # Remembered, because looking through the session's objects for every job would be quadratic.
+    state.uncommitted = state.uncommitted or _has_changes(session) or _wrote_in_a_select(state)
     return (
-        transaction.origin is not SessionTransactionOrigin.AUTOBEGIN
+        state.uncommitted
+        or transaction.origin is not SessionTransactionOrigin.AUTOBEGIN
         or session.in_nested_transaction()
-        or bool(_state(session).written)
-        or _has_changes(session)
-        or _wrote_in_a_select(_state(session))
     )
 
 
@@ -87,10 +98,18 @@ def has_written_to(session: Session, engine: sa.Engine) -> bool:
     return session.in_transaction() and engine in _state(session).written
 
 
+def holds_sqlite_lock(session: Session) -> bool:
+    state = session.info.get(_KEY)
+    return state is not None and any(engine.name == "sqlite" for engine in state.written)
+
+
 def defer(session: Session, courier: Courier, item: Deferred) -> None:
     if not session.in_transaction():
         session.connection()  # Without a transaction, a rollback would go unnoticed.
     state = _state(session)
+    state.had_changes = state.had_changes or _has_changes(session)
+    if state.ending == "rollback":
+        state.ending = ""  # A flush has failed before this dispatch, so its loss needs a warning.
     state.courier = courier
     state.waiting.append((session.get_nested_transaction(), item))
 
@@ -113,29 +132,41 @@ def _has_changes(session: Session) -> bool:
 
 def _wrote_in_a_select(state: _State) -> bool:
     """On PostgreSQL, `SELECT f()` may write. A write takes a transaction id; so does a row lock."""
-    return not state.locked_rows and any(
+    if state.locked_rows or not state.unchecked:
+        return False
+    wrote = any(
         connection.exec_driver_sql("SELECT txid_current_if_assigned()").scalar()
         for connection in state.connections
         if connection.dialect.name == "postgresql"
     )
+    state.unchecked = False
+    return wrote
 
 
 def _note_connection(session: Session, _: SessionTransaction, connection: sa.Connection) -> None:
     state = _state(session)
     if connection not in state.connections:
         state.connections.append(connection)
-        connection.info[_KEY] = state
+        # Not `connection.info`, which all sessions share on an in-memory database.
+        connection.execution_options(flask_queueing=state)
+
+
+def _note_savepoint(session: Session, transaction: SessionTransaction) -> None:
+    if transaction.nested:
+        _state(session).before[transaction] = _state(session).uncommitted
 
 
 def _note_statement(connection: sa.Connection, cursor: Any, statement: str, *_: Any) -> None:
-    state: _State | None = connection.info.get(_KEY)
-    if state is None or connection.engine in state.written or connection not in state.connections:
+    state: _State | None = connection.get_execution_options().get(_KEY)
+    if state is None or (state.uncommitted and connection.engine in state.written):
         return
     read = _READ.match(statement)
     if not read or (read[1].lower() == "with" and _WRITE.search(statement)):
         state.written.add(connection.engine)
-    elif connection.dialect.name == "postgresql" and _LOCKING_READ.search(statement):
-        state.locked_rows = True
+        state.uncommitted = state.uncommitted or not _SAVEPOINT.match(statement)
+    elif connection.dialect.name == "postgresql":
+        state.unchecked = True
+        state.locked_rows = state.locked_rows or bool(_LOCKING_READ.search(statement))
 
 
 def _note_change(session: Session, _: object) -> None:
@@ -150,12 +181,22 @@ def _note_rollback(session: Session) -> None:
     _state(session).ending = "rollback"
 
 
-def _stage(session: Session) -> None:
-    state = _state(session)
-    if not state.waiting or session.in_nested_transaction():
+def _before_commit(session: Session) -> None:
+    if session.in_nested_transaction():
         return
-    assert state.courier
-    session.flush()  # New models get their keys.
+    state = _state(session)
+    state.committing = True
+    # Otherwise a flush follows, in which new models get their keys and ORM events may dispatch.
+    if state.waiting and not _has_changes(session):
+        _stage(session)
+
+
+def _stage(session: Session, *_: object) -> None:
+    state = _state(session)
+    if not (state.committing and state.waiting and state.courier):
+        return
+    if state.written - {session.get_bind().engine}:
+        return  # Binds commit one by one, so a job stored now could start before its data is there.
     items = [item for _, item in state.waiting]
     # If this raises, the items still wait, so the data cannot be committed without them.
     state.staged.append((items, state.courier.stage(session, items)))
@@ -182,7 +223,7 @@ def _end(session: Session, transaction: SessionTransaction) -> None:
             state.courier.deliver(staged)
     else:
         items = [*(item for staged_items, _ in state.staged for item in staged_items), *items]
-        untouched = not (ending or state.written or state.had_changes)
+        untouched = not (ending or state.uncommitted or state.had_changes)
         dropped = [i for i in items if not (i.unconditional or (i.patient and untouched))]
         items = [i for i in items if i.unconditional or (i.patient and untouched)]
         _drop(state, dropped, ending)
@@ -192,6 +233,10 @@ def _end(session: Session, transaction: SessionTransaction) -> None:
 def _end_savepoint(
     state: _State, savepoint: SessionTransaction, outer: SessionTransaction | None, ending: str
 ) -> None:
+    before = state.before.pop(savepoint)
+    if ending == "rollback":
+        # PostgreSQL keeps its transaction id, as it does after a row lock.
+        state.uncommitted, state.locked_rows = before, True
     dropped: list[Deferred] = []
     inside: list[Deferred] = []
     # What was deferred inside the savepoint is at the end of the list.

@@ -1,6 +1,5 @@
 """Durations and rates, as code and people write them."""
 
-import math
 import re
 from datetime import timedelta
 
@@ -33,7 +32,7 @@ def seconds(value: object) -> float:
             value = float(amount or 1) * _UNITS[unit or "s"]
     if isinstance(value, bool) or not isinstance(value, int | float):
         raise ValueError(f"{value!r} is not a duration; give seconds, such as 90 or 1.5")
-    if math.isnan(value) or not 0 <= value <= _LONGEST:
+    if not 0 <= value <= _LONGEST:
         raise ValueError(f"{value!r} is not between 0 seconds and 100 years")
     return float(value)
 
@@ -55,7 +54,7 @@ def count(value: object) -> int:
 
 def rate(text: str) -> tuple[int, float]:
     """Read "50/minute" or "10 per 5 s" as a count and a period in seconds."""
-    if not (match := _RATE.fullmatch(text.lower())):
+    if not (match := _RATE.fullmatch(str(text).lower())):
         raise ValueError(f'{text!r} is not a rate; write it like "50/minute" or "10/5s"')
     return count(match[1]), positive_seconds(match[2])
 

@@ -10,7 +10,7 @@ from typing import TypeVar
 from msgspec.structs import replace
 
 from ..message import Message, State, Stored, encode
-from .base import CONTROL, ENDED, KEPT, Change, Driver, Move, Poll, Transaction
+from .base import CONTROL, ENDED, KEPT, Change, Driver, Move, Poll, Transaction, matcher
 
 T = TypeVar("T")
 
@@ -126,9 +126,8 @@ class MemoryDriver(Driver):
             jobs.sort(key=lambda job: (job.due, job.id), reverse=True)
         else:
             jobs.sort(key=lambda job: (job.queue, job.due, job.id))
-        window, text = jobs[offset : offset + limit], text.lower()
-        fits = [job.id for job in window if job.id.startswith(text) or text in job.title.lower()]
-        return fits, len(window)
+        window, fits = jobs[offset : offset + limit], matcher(text)
+        return [job.id for job in window if fits(job.id, job.title)], len(window)
 
     def purge(self) -> bool:
         with self._lock:
