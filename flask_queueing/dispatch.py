@@ -164,22 +164,17 @@ class Dispatcher:
             after_commit = item._spec.options.after_commit
         if (session := runtime.session(create=bool(after_commit))) is None:
             return False
-        at_once = after_commit is False or (
-            after_commit is None and not runtime.settings.after_commit
-        )
-        if at_once:
+        by_default = after_commit is None and runtime.settings.after_commit
+        waits = after_commit or (by_default and transaction.has_uncommitted(session))
+        if not waits:
             if not drafted.ready:
                 session.flush()
             # On SQLite, nothing else can write until this session lets go of its lock.
-            database = runtime.database_for(handle.connection)
-            if handle.connection != "database" or not database or database.dialect.locks_rows:
+            elsewhere = runtime.fake or handle.connection == "redis"
+            if elsewhere or not transaction.holds_sqlite_lock(session):
                 return False
-            if not transaction.has_written_to(session, database.link.app_engine):
-                return False
-        elif not (after_commit or transaction.has_uncommitted(session)):
-            return False
         step = drafted.build() if drafted.ready else None
-        parcel = _Parcel(label_of(item), bool(after_commit), at_once, handle, drafted, step)
+        parcel = _Parcel(label_of(item), bool(after_commit), not waits, handle, drafted, step)
         transaction.defer(session, self, parcel)
         return True
 
@@ -209,7 +204,7 @@ class Dispatcher:
             if shipment.connection != "redis" or runtime.database_for("redis") is None:
                 raise
             session = runtime.session()
-            if session and transaction.has_written_to(session, runtime.sql.link.app_engine):
+            if session and transaction.holds_sqlite_lock(session):
                 raise
             shipment.outbox_key = runtime.outbox.put(shipment.steps)
             log.warning("%s The job waits in the outbox.", error)

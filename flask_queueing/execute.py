@@ -22,7 +22,7 @@ from .errors import (
     WorkerLost,
 )
 from .jobs import current_run, specs
-from .ledger import BATCH, Ledger
+from .ledger import BATCH
 from .message import Stored
 from .options import Defaults, Options
 from .outcome import Fail, Outcome, Release, Wait, describe, rebuild
@@ -148,8 +148,6 @@ class Execution:
             return Outcome("cancelled")
         if self.number > 1 and not self._within_deadline(0):
             raise Fail(DeadlinePassed("The job's retry_until passed before it could be retried."))
-        if body.unique and options.unique_until == "processing":
-            run.driver.transact(lambda tx: Ledger(tx).unlock(run.id, body))
         job = restore_job(run.runtime, spec, body)
         if signals.job_started.receivers:
             self._emit(signals.job_started, instance=job)

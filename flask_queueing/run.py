@@ -10,6 +10,7 @@ from .drivers.base import Driver
 from .errors import QueueError
 from .flows import Runnable, draft
 from .jobs import Queueable, current_run
+from .ledger import Ledger
 from .message import Body
 from .outcome import Fail, Release
 from .plans import Step
@@ -115,6 +116,9 @@ class Run:
         job = self.job
         assert job is not None
         needs = job._spec.needs
+        if self.body.unique and self.token and job._spec.options.unique_until == "processing":
+            self.commit()  # On SQLite, the store could not write past a middleware's lock.
+            self.driver.transact(lambda tx: Ledger(tx).unlock(self.id, self.body))
         self.handled = True
         try:
             if needs.resolved:

@@ -95,7 +95,7 @@ class Settlement:
             ledger.reopen(body.parent)
             notes = notes.afresh()
         if notes.waited_for and not outcome.passed and outcome.key != notes.waited_for:
-            tx.wake(notes.waited_for, 1)  # It was woken for a turn that it did not take.
+            gates.leave(tx, notes.waited_for)  # It was woken for a turn that it did not take.
         if outcome.kind == "waiting":
             since = (notes.unknown_since or self._clock) if outcome.failure else None
             notes = replace(notes, waited_for=outcome.key, unknown_since=since)

@@ -189,15 +189,26 @@ class Driver(ABC):
         """Look at a window of the jobs in a state; return the ids that fit, and the window's size.
 
         Jobs that are still to end come queue by queue, next first; the others, latest first.
-        An id fits if it starts with `text`, or if its job's title holds `text`, in any case.
+        `matcher` says which ids fit `text`.
         """
+
+    def glance(self, ids: Collection[str]) -> list[tuple[str, float]]:
+        """The title and the `due` of each job that exists. A store can leave the payloads out."""
+        return [(job.title, job.due) for job in self.jobs(ids).values()]
+
+    def counts_quickly(self) -> bool:
+        """Whether `counts` would take no more than some milliseconds now."""
+        return True
 
     @abstractmethod
     def purge(self) -> bool:
         """Drop a bounded number of expired records and kept jobs. True if there may be more."""
 
-    def listen(self, wake: Callable[[], None], stop: threading.Event) -> None:
-        """Call `wake` whenever a job may have arrived, until `stop`. A hint on top of polling."""
+    def listen(self, wake: Callable[[str], None], stop: threading.Event) -> None:
+        """Call `wake` whenever a job may have arrived, until `stop`. A hint on top of polling.
+
+        It gets "" or, from a store that also hints at each change of `CONTROL`, the job's queue.
+        """
         stop.wait()
 
     # A store may have workers and tools of its own, as Redis has RQ's.
@@ -240,6 +251,20 @@ class Driver(ABC):
             key.removeprefix(prefix): msgspec.json.decode(raw, type=kind)
             for key, raw in self.scan(prefix, limit, offset, reverse=reverse).items()
         }
+
+
+def matcher(text: str) -> Callable[[str, str], bool]:
+    """A test of a job's id and title. In any case, each word starts the id or is in the title.
+
+    A model counts only as a whole: `Order:4` does not find `Order:42`.
+    """
+    words = [f" {w} " if ":" in w.strip(":") else w for w in text.lower().split()]
+
+    def fits(job_id: str, title: str) -> bool:
+        title = f" {title.lower()} "
+        return all(word in title or job_id.startswith(word) for word in words)
+
+    return fits
 
 
 ENDED: tuple[State, ...] = ("failed", "done", "cancelled")

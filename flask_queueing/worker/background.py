@@ -34,7 +34,7 @@ class Background:
         queues: list[str],
         pool: Pool,
         output: Output,
-        wake: Callable[[], None],
+        wake: Callable[[str], None],
     ) -> None:
         self._app, self._driver = executor.runtime.app, executor.driver
         self._pool, self._output, self._wake = pool, output, wake
@@ -127,7 +127,7 @@ class Background:
         with self._app.app_context():
             if ended := self._rescuer.run():
                 self.account(ended)
-                self._wake()
+                self._wake("")
 
     def _cancel(self) -> None:
         with self._app.app_context():

@@ -17,15 +17,26 @@ class Claims:
         self._priority = [name.lower() for name in queues]
         self._last_turn: dict[str, int] = {}
         self._turns = count(1)
+        self._hints: set[str] = set()
+        self._idle_under: Control | None = None  # as of the last poll, if that found no job
 
     def waits(self, poll: Poll, control: Control) -> dict[str, float]:
         """The queues that this worker may take from, and how long until each has a job."""
-        return {
-            queue: wait
-            for queue, wait in poll.waits.items()
-            if not (poll.suspended or control.pauses(queue))
-            and (not self._priority or queue.lower() in self._priority)
-        }
+        allowed = () if poll.suspended else poll.waits.items()
+        waits = {queue: wait for queue, wait in allowed if self._serves(queue, control)}
+        self._idle_under = None if any(wait <= 0 for wait in waits.values()) else control
+        return waits
+
+    def hint(self, queue: str) -> None:
+        self._hints.add(queue)
+
+    def shortcut(self) -> str | None:
+        """A queue that needs no poll first: the only one to get a job since all were empty."""
+        hints, self._hints = list(self._hints), set()
+        control, self._idle_under = self._idle_under, None
+        if control and len(hints) == 1 and hints[0] and self._serves(hints[0], control):
+            return hints[0]
+        return None
 
     def choose(self, ready: list[str]) -> str:
         """In the order of `--queue`; without it, the one whose turn was longest ago."""
@@ -49,3 +60,6 @@ class Claims:
                 self.size, keep = 1, max(position, 1)
                 return jobs[:keep], [(other, Outcome("returned")) for other in jobs[keep:]]
         return jobs, []
+
+    def _serves(self, queue: str, control: Control) -> bool:
+        return not control.pauses(queue) and (not self._priority or queue.lower() in self._priority)

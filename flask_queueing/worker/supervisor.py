@@ -169,6 +169,8 @@ class Supervisor:
         if not self._side.may_claim:
             self._driver.now()  # raises if an outage is the reason
             return min(self._flags.sleep, 0.1)
+        if (queue := self._claims.shortcut()) and self._claim(queue, lanes[-1]):
+            return 0
         waits = self._poll()
         ready = [queue for queue, wait in waits.items() if wait <= 0]
         if not ready and self._flags.stop_when_empty:
@@ -241,7 +243,8 @@ class Supervisor:
     def _stop(self, reason: str) -> None:
         self._stopping = self._stopping or reason
 
-    def _wake(self) -> None:
+    def _wake(self, queue: str) -> None:
+        self._claims.hint(queue)
         if self._inbox.empty():
             self._inbox.put(None)
 

@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 from ...batching import chunks
 from ...message import Failure, Message, State, Stored, encode
 from ...presence import WorkerInfo
-from ..base import CONTROL, ENDED, KEPT, Change, Driver, Move, Poll, Transaction
+from ..base import CONTROL, ENDED, KEPT, Change, Driver, Move, Poll, Transaction, matcher
 from . import foreign, layout, workers
 from .layout import PREFIX
 from .link import Link
@@ -126,9 +126,10 @@ class RqDriver(Driver):
         return dict(counts)
 
     def labels(self, prefix: str) -> dict[str, int]:
-        names = [name for name in self._members("fq:labels") if name.startswith(prefix)]
-        sizes = self._each(("ZCARD", f"{PREFIX}fq:label:{name}") for name in names)
-        return dict(zip(names, sizes, strict=True))
+        stale = True
+        while stale:
+            stale, *counts = self.link.run("labels", prefix, 2 * _CHUNK)
+        return {name: int(count) for name, count in _pairs(counts)}
 
     def browse(
         self,
@@ -153,26 +154,30 @@ class RqDriver(Driver):
         window = [member.decode().partition(":")[0] for member in members]
         if not text and label is None:
             return window, len(window)
-        text, wanted = text.lower(), layout.STATUS[state].encode()
-        fits = [
+        fits, wanted = matcher(text), layout.STATUS[state].encode()
+        found = [
             job_id
             for job_id, (status, origin, title) in self.fields(
                 window, ("status", "origin", "description")
             ).items()
             if (label is None or (status == wanted and origin.decode() in queues))
-            and (text in (title or b"").decode(errors="replace").lower() or job_id.startswith(text))
+            and fits(job_id, (title or b"").decode(errors="replace"))
         ]
-        return fits, len(window)
+        return found, len(window)
+
+    def glance(self, ids: Collection[str]) -> list[tuple[str, float]]:
+        hashes = self.fields(ids, ("description", "fq_due")).values()
+        return [(title.decode(errors="replace"), float(due)) for title, due in hashes if due]
 
     def purge(self) -> bool:
         return bool(self.link.run("purge", _CHUNK))
 
-    def listen(self, wake: Callable[[], None], stop: threading.Event) -> None:
+    def listen(self, wake: Callable[[str], None], stop: threading.Event) -> None:
         with self.link.client() as redis, redis.pubsub() as channel:
             channel.subscribe(f"{PREFIX}fq:wake")
             while not stop.is_set():
                 if channel.get_message(timeout=1):
-                    wake()
+                    wake("")
 
     def announce(self, worker: WorkerInfo, ttl: float) -> None:
         workers.announce(self.link, worker, self.queues(), ttl)

@@ -1,13 +1,15 @@
 """The connection to Redis, the Lua scripts, and what Redis's errors mean."""
 
 import hashlib
+import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
 from importlib.resources import files
 from typing import Any
 from urllib.parse import urlsplit
 
+import hiredis
 import msgspec
 import redis
 from redis.backoff import NoBackoff
@@ -17,6 +19,7 @@ from rq.defaults import RQ_KEY_PREFIX
 from ...errors import ConfigurationError, StoreUnavailable, StoreUnreachable
 
 _pack = msgspec.msgpack.Encoder().encode
+_pack_command: Any = hiredis.pack_command
 _PREFIX = RQ_KEY_PREFIX.encode()
 
 
@@ -34,31 +37,36 @@ class Link:
         try:
             # No resending: only the caller knows whether a command is still wanted.
             self.redis: Any = redis.Redis.from_url(
-                url, socket_timeout=4, socket_connect_timeout=2, retry=Retry(NoBackoff(), 0)
+                url,
+                max_connections=10_000,
+                socket_timeout=4,
+                socket_connect_timeout=2,
+                retry=Retry(NoBackoff(), 0),
             )
         except ValueError as error:
             raise ConfigurationError(f"QUEUE_REDIS_URL is wrong: {error}.") from None
-        self._pool: Any = self.redis.connection_pool
+        self._idle: list[tuple[int, Any]] = []  # connections, each with the process that made it
 
     def run(self, name: str, *arguments: object) -> Any:
-        """Run a script. Going straight to a pooled connection halves the cost of a call."""
+        """Run a script. The client and its pool would cost as much again as the round trip."""
         source, sha = _script(name)
         tail = (b"0", _PREFIX, _pack(arguments))
-        try:
-            connection = self._pool.get_connection()
-        except redis.RedisError as error:
-            raise StoreUnreachable(self._unavailable(error)) from error
+        connection = self._connection()
         try:
             try:
-                connection.send_command("EVALSHA", sha, *tail)
-                return connection.read_response()
+                connection.send_packed_command([_pack_command((b"EVALSHA", sha, *tail))])
+                reply = connection.read_response()
             except redis.exceptions.NoScriptError:
                 connection.send_command("EVAL", source, *tail)
-                return connection.read_response()
-        except redis.RedisError as error:
-            raise StoreUnavailable(self._unavailable(error)) from error
-        finally:
-            self._pool.release(connection)
+                reply = connection.read_response()
+        except BaseException as error:
+            connection.disconnect()  # A reply may still be on its way.
+            self.redis.connection_pool.release(connection)
+            if isinstance(error, redis.RedisError):
+                raise StoreUnavailable(self._unavailable(error)) from error
+            raise
+        self._idle.append((os.getpid(), connection))
+        return reply
 
     @contextmanager
     def client(self) -> Iterator[Any]:
@@ -67,6 +75,22 @@ class Link:
             yield self.redis
         except redis.RedisError as error:
             raise StoreUnavailable(self._unavailable(error)) from error
+
+    def _connection(self) -> Any:
+        pool = self.redis.connection_pool
+        with suppress(IndexError):
+            pid, connection = self._idle.pop()
+            if pid == os.getpid():
+                # Something to read on an idle connection is the server hanging up.
+                with suppress(redis.RedisError):
+                    if not connection.can_read():
+                        return connection
+                connection.disconnect()
+                pool.release(connection)
+        try:
+            return pool.get_connection()
+        except redis.RedisError as error:
+            raise StoreUnreachable(self._unavailable(error)) from error
 
     def _unavailable(self, error: Exception) -> str:
         return (

@@ -3,7 +3,9 @@
 import sqlite3
 import threading
 import time
+from collections import deque
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import sqlalchemy as sa
@@ -23,7 +25,10 @@ class Dialect:
     locks_rows = True
     plans_by_statistics = False
     skips_through_indexes = False  # GROUP BY reads one index entry per group
-    notify: sa.ColumnElement[Any] | None = None
+    has_own_clock = True
+    has_arrays = False
+    updates_return_rows = True
+    notify: Callable[[Any], sa.ColumnElement[Any]] | None = None  # names a queue to listeners
     _insert: Callable[[sa.Table], Any]
 
     def upsert(self, table: sa.Table, *columns: str) -> sa.Insert:
@@ -39,6 +44,13 @@ class Dialect:
         statement: sa.Insert = self._insert(table).on_conflict_do_nothing()
         return statement
 
+    def listed(self, column: sa.ColumnElement[str], name: str) -> sa.ColumnElement[bool]:
+        """The column is in the list that the parameter `name` holds."""
+        return column.in_(sa.bindparam(name, expanding=True))
+
+    def among(self, column: sa.ColumnElement[str], query: Any) -> sa.ColumnElement[bool]:
+        return column.in_(query)
+
     def prepare(self, engine: sa.Engine) -> None:
         """Adjust the app's engine, before it connects."""
 
@@ -48,7 +60,7 @@ class Dialect:
     def is_deadlock(self, error: BaseException | None) -> bool:
         return False
 
-    def listen(self, raw: Any, wake: Callable[[], None], stop: threading.Event) -> None:
+    def listen(self, raw: Any, wake: Callable[[str], None], stop: threading.Event) -> None:
         stop.wait()
 
 
@@ -56,6 +68,7 @@ class Sqlite(Dialect):
     begin = "BEGIN IMMEDIATE"
     clock = sa.bindparam("clock", callable_=time.time, type_=sa.Double)
     locks_rows = False
+    has_own_clock = False
     _insert = staticmethod(sqlite.insert)
 
     def prepare(self, engine: sa.Engine) -> None:
@@ -68,14 +81,16 @@ class Sqlite(Dialect):
         if not raw.in_transaction:
             raw.execute(self.begin)
 
-    def listen(self, raw: Any, wake: Callable[[], None], stop: threading.Event) -> None:
-        seen = None
+    def listen(self, raw: Any, wake: Callable[[str], None], stop: threading.Event) -> None:
+        seen, changes = None, deque([0.0] * 4, maxlen=4)
         while not stop.is_set():
             # The version changes whenever another connection commits.
             if (version := raw.execute("PRAGMA data_version").fetchall()) != seen:
                 seen = version
-                wake()
-            time.sleep(0.018)
+                changes.append(time.monotonic())
+                wake("")
+            # Look more often while the database is in use than while only heartbeats reach it.
+            time.sleep(0.005 if time.monotonic() - changes[0] < 0.9 else 0.025)
 
 
 def _use_wal(raw: Any, _: Any) -> None:
@@ -106,7 +121,8 @@ class Postgres(Dialect):
         "tcp_user_timeout": 10_000,
     }
     plans_by_statistics = True
-    notify = sa.literal_column(f"pg_notify('{_CHANNEL}', '')")
+    has_arrays = True
+    notify = staticmethod(partial(sa.func.pg_notify, sa.literal_column(f"'{_CHANNEL}'")))
     _insert = staticmethod(postgresql.insert)
 
     def __init__(self, driver: str) -> None:
@@ -114,17 +130,25 @@ class Postgres(Dialect):
         if not driver.startswith("psycopg"):
             self.connect_args = {}
 
+    def listed(self, column: sa.ColumnElement[str], name: str) -> sa.ColumnElement[bool]:
+        # One array makes one statement, which the server can prepare, for lists of any length.
+        return column == sa.any_(sa.bindparam(name, type_=postgresql.ARRAY(sa.Text)))
+
+    def among(self, column: sa.ColumnElement[str], query: Any) -> sa.ColumnElement[bool]:
+        # As a plain IN, the subquery could run again for each row, and pass its LIMIT.
+        return column == sa.any_(sa.func.array(query.scalar_subquery()))
+
     def is_deadlock(self, error: BaseException | None) -> bool:
         return "40P01" in (getattr(error, "sqlstate", None), getattr(error, "pgcode", None))
 
-    def listen(self, raw: Any, wake: Callable[[], None], stop: threading.Event) -> None:
+    def listen(self, raw: Any, wake: Callable[[str], None], stop: threading.Event) -> None:
         if self._driver != "psycopg":
             return super().listen(raw, wake, stop)
         raw.execute(f"LISTEN {_CHANNEL}")
-        wake()
+        wake("")
         while not stop.is_set():
-            for _ in raw.notifies(timeout=1):
-                wake()
+            for notice in raw.notifies(timeout=1):
+                wake(notice.payload)
         return None
 
 
@@ -140,6 +164,7 @@ class MySql(Dialect):
     )
     connect_args = {"connect_timeout": 3, "read_timeout": 20, "write_timeout": 20}
     skips_through_indexes = True
+    updates_return_rows = False
 
     def upsert(self, table: sa.Table, *columns: str) -> sa.Insert:
         insert = mysql.insert(table)

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import sqlalchemy as sa
 
 from ...message import Message, State, Stored
-from ..base import ENDED, KEPT, Driver, Poll, Transaction
+from ..base import ENDED, KEPT, Driver, Poll, Transaction, matcher
 from .link import Link
 from .session import SqlSession
 from .statements import Statements, earliest_per_queue
@@ -17,6 +17,7 @@ from .tables import WAITING, Tables
 T = TypeVar("T")
 
 _PURGE = 1000
+_QUICK_COUNT = 20_000
 _AFTER_ALL = "\U0010ffff"  # sorts after any text that could follow a prefix
 
 
@@ -26,7 +27,7 @@ class SqlDriver(Driver):
         self.address = self.link.address
         self.tables = tables
         self.dialect = self.link.dialect
-        self._sql = Statements(tables, self.dialect)
+        self._sql = Statements(tables, self.dialect, engine)
 
     def transact(self, work: Callable[[Transaction], T], within: sa.Connection | None = None) -> T:
         """With `within`, the change becomes part of the app's open transaction."""
@@ -48,7 +49,9 @@ class SqlDriver(Driver):
         return Poll(waits, next((control for queue, _, control in rows if queue is None), None))
 
     def claim(self, queue: str, limit: int, token: str) -> list[Stored]:
-        return self._use(lambda session: session.claim(queue, limit, token), atomic=True)
+        # On SQLite it is one statement, which needs no transaction around it.
+        atomic = self.dialect.locks_rows
+        return self._use(lambda session: session.claim(queue, limit, token), atomic=atomic)
 
     def claimed(self) -> dict[str, str]:
         return dict(self._select(self._sql.claimed, planned=True))
@@ -94,6 +97,10 @@ class SqlDriver(Driver):
             counts[queue][state] = count
         return dict(counts)
 
+    def counts_quickly(self) -> bool:
+        beyond = sa.select(self.tables.jobs.c.id).offset(_QUICK_COUNT).limit(1)
+        return not self._select(beyond)
+
     def labels(self, prefix: str) -> dict[str, int]:
         label = self.tables.jobs.c.label
         query = sa.select(label, sa.func.count()).where(_starts_with(label, prefix)).group_by(label)
@@ -109,7 +116,7 @@ class SqlDriver(Driver):
         label: str | None = None,
         text: str = "",
     ) -> tuple[list[str], int]:
-        j, text = self.tables.jobs.c, text.lower()
+        j, fits = self.tables.jobs.c, matcher(text)
         order = (j.due.desc(), j.id.desc()) if state in ENDED else (j.queue, j.due, j.id)
         window = sa.select(j.id).where(self._in_state(state)).order_by(*order)
         if queue is not None:
@@ -121,7 +128,12 @@ class SqlDriver(Driver):
             ids = [job_id for (job_id,) in self._select(window, planned=True)]
             return ids, len(ids)
         rows = self._select(window.add_columns(j.title), planned=True)
-        return [i for i, title in rows if text in title.lower() or i.startswith(text)], len(rows)
+        return [job_id for job_id, title in rows if fits(job_id, title)], len(rows)
+
+    def glance(self, ids: Collection[str]) -> list[tuple[str, float]]:
+        j = self.tables.jobs.c
+        query = sa.select(j.title, j.due).where(j.id.in_(ids))
+        return [(title, due) for title, due in self._select(query, planned=True)]
 
     def purge(self) -> bool:
         jobs, records, clock = self.tables.jobs, self.tables.records, self.dialect.clock
@@ -145,7 +157,7 @@ class SqlDriver(Driver):
             total += deleted
         return total
 
-    def listen(self, wake: Callable[[], None], stop: threading.Event) -> None:
+    def listen(self, wake: Callable[[str], None], stop: threading.Event) -> None:
         with self.link.connect() as connection:
             raw = connection.connection.dbapi_connection
             connection.detach()

@@ -1,15 +1,17 @@
 """Reading and writing on one open connection: the queue's own, or the app's."""
 
+import time
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import cached_property
+from operator import itemgetter
 from typing import Any
 
 import sqlalchemy as sa
 
 from ...batching import chunks
 from ...message import Message, Stored, encode
-from ..base import KEPT, Change, Move
+from ..base import CONTROL, KEPT, Change, Move
 from .dialects import Dialect
 from .statements import Statements
 from .tables import WAITING
@@ -21,12 +23,16 @@ class SqlSession:
     def __init__(
         self, connection: sa.Connection, sql: Statements, dialect: Dialect, *, locking: bool = False
     ) -> None:
+        self._connection = connection
         self._execute = connection.execute
+        self._has_own_clock = dialect.has_own_clock
         self._sql = sql
         self._locking = locking and dialect.locks_rows
 
     @cached_property
     def _now(self) -> float:
+        if not self._has_own_clock:
+            return time.time()
         return float(self._execute(self._sql.now).scalar_one())
 
     def now(self) -> float:
@@ -37,7 +43,7 @@ class SqlSession:
         for names in chunks(keys, _CHUNK):
             if self._locking:
                 stand_ins = [{"name": name, "value": b"", "expires": 0} for name in names]
-                self._execute(self._sql.reserve, stand_ins)
+                self._sql.reserve(self._connection, stand_ins)
             select = self._sql.read_locked if self._locking else self._sql.read
             found.update((name, value) for name, value in self._execute(select, {"names": names}))
         return found
@@ -56,20 +62,19 @@ class SqlSession:
         return found
 
     def claim(self, queue: str, limit: int, token: str) -> list[Stored]:
-        rows = self._execute(self._sql.next_due, {"from_queue": queue, "most": limit}).all()
-        jobs = [
-            Stored(i, queue, payload, notes or b"", token, due) for i, payload, notes, due in rows
-        ]
-        if jobs:
-            self._execute(self._sql.take, {"ids": [job.id for job in jobs], "owner": token})
-        return jobs
+        sql, values = self._sql, {"from_queue": queue, "most": limit, "owner": token}
+        if sql.take_next_due is not None:
+            rows = sorted(self._execute(sql.take_next_due, values).all(), key=itemgetter(3, 0))
+        elif rows := list(self._execute(sql.next_due, values).all()):
+            self._execute(sql.take, {"ids": [row[0] for row in rows], "owner": token})
+        return [Stored(i, queue, body, notes or b"", token, due) for i, body, notes, due in rows]
 
     def push(self, messages: Sequence[Message]) -> None:
-        if len(messages) == 1:
-            self._execute(self._sql.insert_one, _row(messages[0], "delay", 0))
+        if len(messages) == 1 and self._sql.insert_one:
+            self._sql.insert_one(self._connection, [_row(messages[0], "delay", 0)])
         elif messages:
             for some in chunks(messages, _CHUNK):
-                self._execute(self._sql.insert_many, [_row(m, "due", self._now) for m in some])
+                self._sql.insert_many(self._connection, [_row(m, "due", self._now) for m in some])
             self._notify()
 
     def apply(self, change: Change) -> None:
@@ -90,7 +95,8 @@ class SqlSession:
             self._execute(self._sql.move, moved)
         self.push(list(change.pushes.values()))
         woke = [self._wake(label, count) for label, count in change.wakes]
-        if returned or any(woke) or any(move.state == "queued" for move in change.moves):
+        queued = any(move.state == "queued" for move in change.moves)
+        if queued or any(woke) or CONTROL in change.records:
             self._notify()
 
     def _write_records(self, change: Change) -> None:
@@ -105,7 +111,7 @@ class SqlSession:
         for names in chunks(erased, _CHUNK):
             self._execute(self._sql.erase, {"names": names})
         if written:
-            self._execute(self._sql.write, written)
+            self._sql.write(self._connection, written)
 
     def _moved(self, move: Move) -> dict[str, Any]:
         job = move.job

@@ -1,34 +1,35 @@
 """The SQL that runs for every job, built once per database."""
 
-from typing import Any
-
 import sqlalchemy as sa
 
 from ..base import CONTROL
 from .dialects import Dialect
+from .inserts import InsertArrays, Prepared
 from .tables import WAITING, Tables
 
 
-def _many(name: str) -> sa.BindParameter[Any]:
-    return sa.bindparam(name, expanding=True)
-
-
 class Statements:
-    def __init__(self, tables: Tables, dialect: Dialect) -> None:
+    def __init__(self, tables: Tables, dialect: Dialect, engine: sa.Engine) -> None:
         jobs, records, clock = tables.jobs, tables.records, dialect.clock
         j, r = jobs.c, records.c
         owned = j.token == sa.bindparam("owner")
         waiting = j.state == WAITING
+        by_ids, by_names = dialect.listed(j.id, "ids"), dialect.listed(r.name, "names")
 
         self.now = sa.select(clock)
-        self.notify = None if dialect.notify is None else sa.select(dialect.notify)
+        self.notify = None
+        if dialect.notify:
+            self.notify = sa.select(dialect.notify(sa.literal_column("''")))
 
-        self.insert_many = dialect.insert_if_absent(jobs)
-        self.insert_one = self.insert_many.values(
-            due=clock + sa.bindparam("delay", type_=sa.Double)
-        )
-        if dialect.notify is not None:
-            self.insert_one = self.insert_one.returning(dialect.notify)
+        columns = ["id", "queue", "state", "token", "title", "payload"]
+        insert = dialect.insert_if_absent(jobs)
+        many = InsertArrays if dialect.has_arrays else Prepared
+        self.insert_many = many(insert, [*columns, "due"], engine)
+        # With the clock and the hint in the statement, one job is one round trip.
+        insert = insert.values(due=clock + sa.bindparam("delay", type_=sa.Double))
+        if dialect.notify:
+            insert = insert.returning(dialect.notify(j.queue))
+        self.insert_one = Prepared(insert, columns, engine) if dialect.has_own_clock else None
 
         self.next_due = (
             sa.select(j.id, j.payload, j.notes, j.due)
@@ -37,15 +38,15 @@ class Statements:
             .limit(sa.bindparam("most"))
             .with_for_update(skip_locked=True)
         )
-        self.take = (
-            jobs.update()
-            .where(j.id.in_(_many("ids")))
-            .values(state="running", token=sa.bindparam("owner"), label=None)
-        )
-        self.delete = jobs.delete().where(j.id.in_(_many("ids")), owned)
-        self.give_back = (
-            jobs.update().where(j.id.in_(_many("ids")), owned).values(state=WAITING, token="")
-        )
+        take = jobs.update().values(state="running", token=sa.bindparam("owner"), label=None)
+        self.take = take.where(by_ids)
+        self.take_next_due = None
+        if dialect.updates_return_rows:
+            self.take_next_due = take.where(
+                dialect.among(j.id, self.next_due.with_only_columns(j.id).correlate(None))
+            ).returning(j.id, j.payload, j.notes, j.due)
+        self.delete = jobs.delete().where(by_ids, owned)
+        self.give_back = jobs.update().where(by_ids, owned).values(state=WAITING, token="")
         self.move = jobs.update().where(j.id == sa.bindparam("job_id"), owned)
         self.held = (
             sa.select(j.id)
@@ -54,20 +55,20 @@ class Statements:
             .limit(sa.bindparam("most"))
             .with_for_update(skip_locked=True)
         )
-        self.wake = jobs.update().where(j.id.in_(_many("ids"))).values(due=clock, label=None)
+        self.wake = jobs.update().where(by_ids).values(due=clock, label=None)
         self.claimed = sa.select(j.id, j.token).where(j.state == "running")
         self.jobs = sa.select(
             j.id, j.queue, j.payload, j.notes, j.token, j.due, j.state, j.title, j.due > clock
-        ).where(j.id.in_(_many("ids")))
+        ).where(by_ids)
         self.lock_jobs = self.jobs.order_by(j.id).with_for_update()
 
         self.live = sa.or_(r.expires.is_(None), r.expires > clock)
-        self.read = sa.select(r.name, r.value).where(r.name.in_(_many("names")), self.live)
+        self.read = sa.select(r.name, r.value).where(by_names, self.live)
         self.read_locked = self.read.with_for_update()
         # A row that does not exist cannot be locked, so an expired one is put in its place.
-        self.reserve = dialect.upsert(records, "name")
-        self.write = dialect.upsert(records, "value", "expires")
-        self.erase = records.delete().where(r.name.in_(_many("names")))
+        self.reserve = Prepared(dialect.upsert(records, "name"), r.keys(), engine)
+        self.write = Prepared(dialect.upsert(records, "value", "expires"), r.keys(), engine)
+        self.erase = records.delete().where(by_names)
         scan = (
             sa.select(r.name, r.value)
             .where(r.name >= sa.bindparam("low"), r.name < sa.bindparam("high"), self.live)
