@@ -40,7 +40,7 @@ def _queue_arguments(command: Callable[..., None]) -> Callable[..., None]:
 @commands.command()
 @connection_option
 def restart(connection: str | None) -> None:
-    """Have every worker exit after its current job, for its process manager to start again."""
+    """Have each worker exit after its current job. Its process manager starts a new one."""
     runtime = current_runtime()
     for name in [connection] if connection else connections_in_use(runtime):
         admin = runtime.admin(name)
@@ -84,7 +84,7 @@ def resume(admin: Admin, queues: list[str]) -> None:
 @yes_option
 @pass_admin
 def clear(admin: Admin, queues: list[str], yes: bool) -> None:
-    """Delete the queued and delayed jobs of these queues, or of all. Running jobs finish."""
+    """Delete waiting jobs. Without a QUEUE, those of every queue. Running jobs finish."""
     if not (sizes := admin.sizes(WAITING, queues)):
         return say(f"No jobs are waiting on {_listed(queues) if queues else 'any queue'}.")
     names = _listed(list(sizes))

@@ -50,7 +50,7 @@ def _hours(value: object) -> float:
 def failed(
     admin: Admin, job_id: str | None, queues: list[str], limit: int | None, as_json: bool
 ) -> None:
-    """List failed jobs, latest first, or show one with its traceback."""
+    """List failed jobs, or show one with its traceback. The latest come first."""
     if job_id is not None:
         job = admin.resolve(job_id, ["failed"])
         return print_json(_details(job)) if as_json else _show(job)

@@ -2,9 +2,14 @@
 
 import click
 
+from .. import scaffold
 from ..drivers.sql import schema
+from ..errors import QueueError
 from ..runtime import current_runtime
-from .base import commands
+from .base import Parsed, commands
+from .printing import say
+
+_CLASS = Parsed("name", scaffold.class_name_from)
 
 
 @commands.command()
@@ -12,8 +17,24 @@ def migrate() -> None:
     """Create or upgrade the queue's tables."""
     runtime = current_runtime()
     if runtime.db is None and runtime.settings.connection != "database":
-        click.echo("This app's queue needs no tables.")
+        say("This app's queue needs no tables.")
     elif created := schema.migrate(runtime.sql):
-        click.echo(f"Created {', '.join(created)} in {runtime.sql.address}.")
+        say(f"Created {', '.join(created)} in {runtime.sql.address}.")
     else:
-        click.echo("The queue's tables are up to date.")
+        say("The queue's tables are up to date.")
+
+
+@commands.command()
+@click.argument("kind", type=click.Choice(["job", "event", "listener"], case_sensitive=False))
+@click.argument("name", type=_CLASS)
+@click.option("--event", type=_CLASS, help="The event that a listener hears. [every event]")
+@click.option("--queued", is_flag=True, help="Make a listener that runs on a worker.")
+def make(kind: str, name: str, event: str | None, queued: bool) -> None:
+    """Write a new job, event or listener. It goes where discovery finds it."""
+    if kind != "listener" and (event or queued):
+        raise QueueError(f"--event and --queued are for listeners. Leave them out for this {kind}.")
+    base = "QueuedListener" if queued else kind.title()
+    path, appended = scaffold.write(current_runtime(), base, name, event)
+    say(f"Added {name} to {path}." if appended else f"Wrote {name} in {path}.")
+    if kind == "listener" and not event:
+        say("It hears every event until you annotate `event` with one of yours.")

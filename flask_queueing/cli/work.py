@@ -7,32 +7,25 @@ import sys
 from typing import Any
 
 import click
+from flask.cli import ScriptInfo, with_appcontext
 
 from .. import units
-from ..config import connection_name
 from ..drivers.sql import schema
 from ..errors import ConfigurationError
-from ..options import Defaults, backoff_steps, queue_name
+from ..options import Defaults, backoff_steps
 from ..runtime import Runtime, current_runtime
-from .base import Parsed, commands
+from ..worker import protocol
+from ..worker.output import Output
+from . import reload
+from .base import CONNECTION, Parsed, commands, queue_option
 
 _COUNT = Parsed("n", units.count)
 _SECONDS = Parsed("seconds", units.positive_seconds)
 
 
-def _queue_names(text: str) -> list[str]:
-    return [queue_name(name) for name in text.replace(",", " ").split() or [text]]
-
-
-@commands.command()
-@click.argument("connection", required=False, type=Parsed("connection", connection_name))
-@click.option(
-    "--queue",
-    "queues",
-    multiple=True,
-    type=Parsed("names", _queue_names),
-    help="Queues in strict order of priority, as in emails,default. Without it: all, in turn.",
-)
+@commands.command(with_appcontext=False)
+@click.argument("connection", required=False, type=CONNECTION)
+@queue_option("Queues in strict order of priority, as in emails,default. Without it: all, in turn.")
 @click.option("--tries", type=_COUNT, default=3, help="Tries for jobs that set none. [3]")
 @click.option(
     "--backoff", type=Parsed("seconds", backoff_steps), help="Waits between tries, as in 10,60."
@@ -60,12 +53,24 @@ def _queue_names(text: str) -> list[str]:
     default=1,
     help="Threads in each child, for jobs that wait on I/O. [1]",
 )
+@click.option("--reload", "reloads", is_flag=True, help="Start again when code changes.")
 @click.option("--json", "as_json", is_flag=True, help="Print a JSON object for each line.")
 @click.option("--quiet", is_flag=True, help="Print only warnings and errors.")
-def work(connection: str | None, as_json: bool, quiet: bool, **given: Any) -> None:
+@click.pass_context
+def work(ctx: click.Context, /, reloads: bool, **given: Any) -> None:
     """Run jobs. SIGTERM or Ctrl-C finishes the current one; a second signal hands it back."""
-    from ..worker import protocol, runner
-    from ..worker.output import Output
+    if reloads and protocol.ENVIRONMENT not in os.environ:
+        if not os.environ.pop(reload.ENVIRONMENT, None):
+            _require_own_process()
+            output = Output(as_json=given["as_json"], quiet=given["quiet"])
+            return reload.Reloader(ctx.ensure_object(ScriptInfo).app_import_path, output).run()
+        reload.stop_when_asked()
+    with_appcontext(_work)(**given)
+    return None
+
+
+def _work(connection: str | None, as_json: bool, quiet: bool, **given: Any) -> None:
+    from ..worker import runner
     from ..worker.supervisor import Flags, Supervisor
 
     runtime = current_runtime()
@@ -80,7 +85,7 @@ def work(connection: str | None, as_json: bool, quiet: bool, **given: Any) -> No
     _check(runtime, connection)
     flags = Flags(
         connection,
-        queues=[name for names in given["queues"] for name in names],
+        queues=given["queues"],
         defaults=defaults,
         sleep=max(given["sleep"], 0.01),
         max_time=given["max_time"] or math.inf,
@@ -106,6 +111,10 @@ def _check(runtime: Runtime, connection: str) -> None:
                 "A worker cannot share an in-memory SQLite database. Use a file."
             )
         schema.check(runtime.sql)
+    _require_own_process()
+
+
+def _require_own_process() -> None:
     if "work" not in sys.orig_argv:
         raise ConfigurationError(
             "A worker starts its children by its own command line, so run it as a process. "

@@ -1,32 +1,30 @@
-"""Creating the tables, and telling whether they fit this code."""
+"""Creating and upgrading the tables, and telling whether they fit this code."""
+
+import zlib
+from typing import Any
 
 import sqlalchemy as sa
+from sqlalchemy.schema import CreateColumn, CreateIndex, CreateTable
 
 from ...errors import SchemaError
 from .driver import SqlDriver
+from .tables import Tables, tolerate_existing
 
 VERSION = 1
 _KEY = "schema"  # absent where `create_all` or Alembic made the tables
+_LOCK = zlib.crc32(b"flask_queueing.migrate")
+
+Part = sa.Table | sa.Column[Any] | sa.Index
 
 
-def missing_parts(driver: SqlDriver) -> list[str]:
-    """The tables and columns that this code needs and the database lacks."""
-
-    def compare(connection: sa.Connection) -> list[str]:
-        inspector, missing = sa.inspect(connection), []
-        for table in driver.tables:
-            if not inspector.has_table(table.name, table.schema):
-                missing.append(table.name)
-                continue
-            found = {column["name"] for column in inspector.get_columns(table.name, table.schema)}
-            missing += [str(column) for column in table.columns if column.name not in found]
-        return missing
-
-    return driver.link.run(compare)
+def missing_parts(driver: SqlDriver, *, indexes: bool = False) -> list[str]:
+    """What this code needs and the database lacks. Without an index it works, but slowly."""
+    parts = driver.link.run(lambda connection: _compare(connection, driver.tables))
+    return [_name(part) for part in parts if indexes or not isinstance(part, sa.Index)]
 
 
-def check(driver: SqlDriver) -> None:
-    if missing := missing_parts(driver):
+def check(driver: SqlDriver, *, indexes: bool = False) -> None:
+    if missing := missing_parts(driver, indexes=indexes):
         raise SchemaError(
             f"{driver.address} lacks {', '.join(missing)}. Run `flask queue migrate`."
         )
@@ -35,19 +33,59 @@ def check(driver: SqlDriver) -> None:
 
 
 def migrate(driver: SqlDriver) -> list[str]:
-    """Create what is missing, and return its names."""
-    missing = missing_parts(driver)
-    if columns := [name for name in missing if "." in name]:
-        raise SchemaError(
-            f"{driver.address} has a table that is not the queue's: it lacks "
-            f"{', '.join(columns)}. Rename that table."
-        )
+    """Create what is missing, and return its names. Several processes may do so at once."""
 
-    def create(connection: sa.Connection) -> None:
-        for table in driver.tables:
-            table.create(connection, checkfirst=True)
+    def create(connection: sa.Connection) -> list[str]:
+        if connection.dialect.name == "postgresql":  # Its IF NOT EXISTS loses a race.
+            connection.execute(sa.select(sa.func.pg_advisory_xact_lock(_LOCK)))
+        parts = _compare(connection, driver.tables)
+        # Releases only ever add columns that may be null.
+        if alien := [_name(p) for p in parts if isinstance(p, sa.Column) and not p.nullable]:
+            raise SchemaError(
+                f"{driver.address} has a table that is not the queue's: it lacks "
+                f"{', '.join(alien)}. Rename that table."
+            )
+        for part in parts:
+            _create(connection, part)
+        return list(map(_name, parts))
 
-    driver.link.run(create, atomic=True)
+    created = driver.link.run(create, atomic=True)
     check(driver)
     driver.transact(lambda tx: tx.put(_KEY, VERSION))
+    return created
+
+
+def _compare(connection: sa.Connection, tables: Tables) -> list[Part]:
+    inspector = sa.inspect(connection)
+    missing: list[Part] = []
+    for table in tables:
+        if not inspector.has_table(table.name, table.schema):
+            missing.append(table)
+            continue
+        columns = {column["name"] for column in inspector.get_columns(table.name, table.schema)}
+        indexes = {index["name"] for index in inspector.get_indexes(table.name, table.schema)}
+        missing += [column for column in table.columns if column.name not in columns]
+        missing += sorted(
+            (index for index in table.indexes if index.name not in indexes), key=_name
+        )
     return missing
+
+
+def _create(connection: sa.Connection, part: Part) -> None:
+    if isinstance(part, sa.Column):
+        table = connection.dialect.identifier_preparer.format_table(part.table)
+        column = CreateColumn(part).compile(connection)
+        connection.exec_driver_sql(f"ALTER TABLE {table} ADD COLUMN {column}")
+        return
+    statements: list[CreateTable | CreateIndex] = (
+        [CreateTable(part), *map(CreateIndex, part.indexes)]
+        if isinstance(part, sa.Table)
+        else [CreateIndex(part)]
+    )
+    for statement in statements:
+        tolerate_existing(connection, statement)
+        connection.execute(statement)
+
+
+def _name(part: Part) -> str:
+    return str(part if isinstance(part, sa.Column) else part.name)

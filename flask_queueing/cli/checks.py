@@ -1,0 +1,65 @@
+"""Commands whose exit code says whether all is well."""
+
+import socket
+
+import click
+
+from ..drivers.sql import schema
+from ..errors import QueueError
+from ..runtime import current_runtime
+from .base import commands, connection_option, json_option, queue_option
+from .doctor import examine
+from .printing import plural, print_json, say
+
+
+@commands.command()
+@connection_option
+@queue_option("Each of these queues needs a worker.")
+@click.option("--local", is_flag=True, help="Count only this host's workers, as in a container.")
+@click.option("--store-only", is_flag=True, help="Need no worker, as in a web container.")
+@json_option
+def health(
+    connection: str | None, queues: list[str], local: bool, store_only: bool, as_json: bool
+) -> None:
+    """Probe the store and the workers. The exit code is 1 unless both are alive."""
+    try:
+        message = _probe(connection, queues, local=local, store_only=store_only)
+    except QueueError as error:
+        if as_json:
+            print_json({"healthy": False, "message": str(error)})
+        raise
+    return print_json({"healthy": True, "message": message}) if as_json else say(message)
+
+
+def _probe(connection: str | None, queues: list[str], *, local: bool, store_only: bool) -> str:
+    runtime = current_runtime()
+    connection = connection or runtime.settings.connection
+    if connection == "sync":
+        return "Healthy: the sync connection needs no store and no worker."
+    if connection == "database" or runtime.database_for(connection):
+        schema.check(runtime.sql)
+    admin, host = runtime.admin(connection), socket.gethostname()
+    workers = [worker for worker in admin.workers() if not local or worker.host == host]
+    unserved = [queue for queue in queues if not any(w.serves(queue) for w in workers)]
+    if not store_only and (unserved or not workers):
+        names = ",".join(unserved)
+        raise QueueError(
+            f"No worker{f' on {host}' if local else ''} is serving {names or connection}. "
+            f"Start `flask queue work {connection}{f' --queue {names}' if names else ''}`."
+        )
+    return f"Healthy: {admin.driver.address} answers, with {plural(len(workers), 'live worker')}."
+
+
+@commands.command()
+@json_option
+def doctor(as_json: bool) -> None:
+    """Find what holds jobs up or puts them at risk. The exit code is 1 if anything does."""
+    findings = examine(current_runtime())
+    if as_json:
+        print_json([finding._asdict() for finding in findings])
+    else:
+        for finding in findings:
+            say(finding.problem, "yellow")
+            say(f"  Fix: {finding.fix}")
+        say(f"Found {plural(len(findings), 'problem')}." if findings else "Found no problems.")
+    click.get_current_context().exit(1 if findings else 0)
