@@ -82,16 +82,18 @@ class Dispatcher:
     def dispatch_many(self, items: Iterable[Any]) -> int:
         chunks: defaultdict[str, list[Step]] = defaultdict(list)
         count = size = 0
-        for count, item in enumerate(items, start=1):
-            drafted, connection = draft(self._runtime, item), self._connection(item, None)
-            if self._defer(item, drafted, Handle(self._runtime, connection, drafted.id), None):
-                continue
-            chunks[connection].append(step := drafted.build())
-            size += len(step.body.args) if type(step) is Message else _CHUNK_BYTES // 100
-            if count % _CHUNK_JOBS == 0 or size > _CHUNK_BYTES:
-                self._ship_chunks(chunks)
-                size = 0
-        self._ship_chunks(chunks)
+        try:
+            for count, item in enumerate(items, start=1):
+                drafted, connection = draft(self._runtime, item), self._connection(item, None)
+                if self._defer(item, drafted, Handle(self._runtime, connection, drafted.id), None):
+                    continue
+                chunks[connection].append(step := drafted.build())
+                size += len(step.body.args) if type(step) is Message else _CHUNK_BYTES // 100
+                if count % _CHUNK_JOBS == 0 or size > _CHUNK_BYTES:
+                    self._ship_chunks(chunks)
+                    size = 0
+        finally:  # As with a loop of single dispatches, every job before a refused one is queued.
+            self._ship_chunks(chunks)
         return count
 
     def after_commit(self, name: str, call: Callable[[], object]) -> None:

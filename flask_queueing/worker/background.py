@@ -87,6 +87,7 @@ class Background:
         if leave:
             with suppress(StoreUnavailable):
                 self._metrics.flush(self._driver)
+                self._upkeep.free_locks.work()
                 self._heartbeat.leave()
 
     def expects_work(self) -> bool:
