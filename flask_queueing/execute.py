@@ -123,6 +123,9 @@ class Execution:
             WorkerLost(f"The worker {worker} went silent while it ran the job."), delay=0
         )
 
+    def announce_cancelled(self) -> None:
+        self._emit(signals.job_cancelled)
+
     def _attempt(self, run: Run) -> Outcome:
         try:
             if self.body.context:
@@ -144,7 +147,7 @@ class Execution:
         if body.hook:
             return self._call_hook(run)
         if body.batch and body.parent and self._batch_is_halted():
-            self._emit(signals.job_cancelled)
+            self.announce_cancelled()
             return Outcome("cancelled")
         if self.number > 1 and not self._within_deadline(0):
             raise Fail(DeadlinePassed("The job's retry_until passed before it could be retried."))

@@ -1,6 +1,6 @@
 """One call of a job's `handle`: with its middleware, its services and its commit."""
 
-import time
+import math
 from collections.abc import Callable, Iterable
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -20,8 +20,6 @@ if TYPE_CHECKING:
     from .flows import AnyDraft
     from .info import BatchInfo
 
-_PROGRESS_INTERVAL = 0.1
-
 
 class Run:
     # Defaults on the class, since most runs never touch these.
@@ -31,7 +29,6 @@ class Run:
     progress: tuple[float, float] | None = None
     on_progress: Callable[[tuple[float, float]], None] | None = None
     waited_for = ""  # cleared by the middleware that lets it through
-    _reported = 0.0
     _members: "tuple[AnyDraft, ...]" = ()
 
     def __init__(
@@ -93,9 +90,10 @@ class Run:
             session.rollback()
 
     def report_progress(self, done: float, total: float) -> None:
+        if not (math.isfinite(done) and math.isfinite(total)):
+            raise ValueError("progress() takes two finite numbers.")
         self.progress = float(done), float(total)
-        if self.on_progress and time.monotonic() - self._reported > _PROGRESS_INTERVAL:
-            self._reported = time.monotonic()
+        if self.on_progress:
             self.on_progress(self.progress)
 
     def find_batch(self) -> "BatchInfo | None":

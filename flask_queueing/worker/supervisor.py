@@ -139,6 +139,9 @@ class Supervisor:
                 outcome = Execution(self._executor, current.job).judge(error)
             outcome.started, outcome.seconds = time.time() - current.seconds, current.seconds
             news.ended.insert(0, (current.job, outcome))
+        if news.cancelled:
+            with self._app.app_context():
+                Execution(self._executor, news.cancelled).announce_cancelled()
         if news.ended:
             self._claims.learn(news.ended)
             self._ended += news.ended
