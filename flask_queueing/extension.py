@@ -5,23 +5,29 @@ from contextlib import contextmanager
 from datetime import tzinfo
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from flask import Flask, has_app_context
+from flask import Blueprint, Flask, has_app_context
 
 from . import discovery, transaction, units
+from .config import connection_name
 from .context import Carrier
 from .dispatch import Dispatcher
 from .drivers.sql.tables import define_tables
 from .errors import ConfigurationError
+from .events import check_early
+from .extras import needs_extra
 from .flows import Runnable
 from .info import BatchInfo, JobInfo
 from .jobs import Middleware
 from .listeners import Listeners
+from .naming import identity
 from .runtime import EXTENSION, Registrations, Runtime, current_runtime
 from .schedule import Schedule
 from .testing import Fake, faking
 
 if TYPE_CHECKING:
     from flask_sqlalchemy import SQLAlchemy
+    from opentelemetry.trace import TracerProvider
+    from prometheus_client.registry import Collector
 
 T = TypeVar("T")
 M = TypeVar("M", bound=Middleware)
@@ -85,14 +91,15 @@ class Queueing:
 
     def listen(self, listener: T) -> T:
         """Register a function, or a listener class of another app's package. Also a decorator."""
+        check_early(listener)
         self._registered.listeners.append(listener)
         return listener
 
     def middleware(self, layer: M) -> M:
         """Wrap every job in `layer(job, call_next)`. Also a decorator."""
-        known = [getattr(other, "__code__", other) for other in self._registered.middleware]
-        if (same := getattr(layer, "__code__", layer)) in known:  # an app factory, run again
-            self._registered.middleware[known.index(same)] = layer
+        known = [identity(other) for other in self._registered.middleware]
+        if identity(layer) in known:  # an app factory, run again
+            self._registered.middleware[known.index(identity(layer))] = layer
         else:
             self._registered.middleware.append(layer)
         return layer
@@ -123,6 +130,31 @@ class Queueing:
         schedule = Schedule.define(job, cron, timezone, every, name)
         self._registered.schedules[schedule.key] = schedule
 
+    def dashboard(
+        self, *, authorize: Callable[[], object], connection: str | None = None
+    ) -> Blueprint:
+        """The dashboard, to register under any URL prefix.
+
+        `authorize()` is asked before every request. It returns True to let it in, False to
+        refuse it, or a response such as a redirect to the login page.
+        """
+        from .dashboard import create_blueprint
+
+        return create_blueprint(authorize, _checked(connection))
+
+    def collector(self, app: Flask, connection: str | None = None) -> "Collector":
+        """The queue's metrics, to add to a prometheus-client registry."""
+        from .monitoring.prometheus import QueueCollector
+
+        return QueueCollector(app, _checked(connection))
+
+    def trace(self, tracer_provider: "TracerProvider | None" = None) -> None:
+        """Run each attempt in an OpenTelemetry span, linked to the span that dispatched it."""
+        with needs_extra("opentelemetry"):
+            from .monitoring import tracing
+
+        tracing.install(self, tracer_provider)
+
     @contextmanager
     def fake(self) -> Iterator[Fake]:
         """Keep every dispatch in memory, to assert on and to run with `drain()`."""
@@ -134,3 +166,10 @@ class Queueing:
             runtime: Runtime = self._app.extensions[EXTENSION]
             return runtime
         return current_runtime()
+
+
+def _checked(connection: str | None) -> str | None:
+    try:
+        return None if connection is None else connection_name(connection)
+    except ValueError as error:
+        raise ConfigurationError(f"{error}.") from None

@@ -5,12 +5,12 @@ from datetime import UTC, datetime
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-import msgspec
-
 from .compose import restore_result
+from .drivers.base import KEPT
 from .message import Attempt, Body, Failure, State, Stored
 from .plans import BatchRecord
 from .presence import WORKER, WorkerInfo, worker_of
+from .readable import arguments_of
 
 if TYPE_CHECKING:
     from .admin import Admin
@@ -40,6 +40,16 @@ class JobInfo:
     @property
     def failed_at(self) -> datetime | None:
         return self._moment if self.state == "failed" else None
+
+    @property
+    def kept_until(self) -> datetime | None:
+        """When a finished or cancelled job is dropped."""
+        return self._moment if self.state in KEPT else None
+
+    @property
+    def models(self) -> str:
+        """The models among its arguments: "Order:42 User:7"."""
+        return self.title.partition(" ")[2]
 
     @property
     def held(self) -> bool:
@@ -87,7 +97,7 @@ class JobInfo:
             return "(encrypted)" if self._body.encrypted else "(a plain RQ job)"
         if not self._body.job:
             return self._stored.payload.decode(errors="backslashreplace")
-        return msgspec.json.format(bytes(self._body.args)).decode(errors="backslashreplace")
+        return arguments_of(self._body)
 
     def cancel(self) -> bool:
         """Stop it, waiting or running. False if it has ended."""

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
+CLAIM_BYTES = 2_000_000  # a claim takes no further job once its payloads come to this
 CONTROL = "control"  # the record that a worker reads before every claim
 
 

@@ -13,6 +13,7 @@ from ..enqueue import report
 from ..errors import StoreUnavailable
 from ..execute import Executor
 from ..flows import connection_of
+from ..monitoring import alerts
 from ..presence import CANCEL
 from ..schedule import Schedule
 
@@ -84,6 +85,7 @@ class Upkeep:
         self._relays = connection == "redis" and runtime.database_for("redis") is not None
         self.free_locks = Chore(partial(gates.free_abandoned, driver), interval)
         self.chores = [self.free_locks, Chore(lambda: 0 if driver.purge() else None, 30)]
+        self.chores.append(Chore(self._check_alerts, 5 * interval))
         if self._relays:
             self.chores.append(Chore(self._relay, interval))
         self.chores += [
@@ -106,6 +108,9 @@ class Upkeep:
         dealt_with = [CANCEL + job_id for job_id in others if job_id not in pending]
         self._driver.transact(lambda tx: tx.delete(*dealt_with))
         return running
+
+    def _check_alerts(self) -> None:
+        alerts.check(self._runtime.admin(self._driver))
 
     def _relay(self) -> float | None:
         outbox = self._runtime.outbox

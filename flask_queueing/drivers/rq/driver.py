@@ -14,7 +14,18 @@ from typing import Any, TypeVar
 from ...batching import chunks
 from ...message import Failure, Message, State, Stored, encode
 from ...presence import WorkerInfo
-from ..base import CONTROL, ENDED, KEPT, Change, Driver, Move, Poll, Transaction, matcher
+from ..base import (
+    CLAIM_BYTES,
+    CONTROL,
+    ENDED,
+    KEPT,
+    Change,
+    Driver,
+    Move,
+    Poll,
+    Transaction,
+    matcher,
+)
 from . import foreign, layout, workers
 from .layout import PREFIX
 from .link import Link
@@ -69,7 +80,7 @@ class RqDriver(Driver):
         return Poll({name: float(wait) for name, wait in _pairs(waits)}, control, bool(suspended))
 
     def claim(self, queue: str, limit: int, token: str) -> list[Stored]:
-        values = iter(self.link.run("claim", queue, min(limit, _CHUNK), token))
+        values = iter(self.link.run("claim", queue, min(limit, _CHUNK), CLAIM_BYTES, token))
         jobs: list[Stored] = []
         for job_id, data, notes, due in zip(values, values, values, values, strict=True):
             if due and (payload := layout.unwrap(data)):

@@ -1,0 +1,106 @@
+"""One request to the dashboard: what it asks for, and what every page needs."""
+
+from contextlib import suppress
+from functools import cached_property
+from typing import Any
+
+from flask import after_this_request, request, url_for
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from werkzeug.wrappers import Response
+
+from ..admin import Admin
+from ..errors import StoreUnavailable
+from ..monitoring import census
+from ..monitoring.backlog import Backlog
+from ..monitoring.history import totals
+from ..runtime import Runtime
+from . import formats, guard
+from .actions import ACTIONS
+
+_PATH_VALUES = ("job_id", "filename", "action")  # Any other belongs to the app's URL prefix.
+_QUERY_VALUES = ("span", "queue", "job", "state", "q", "group", "start", "skip")
+
+# Not the app's environment: its context processors, filters and syntax are no concern of ours.
+_templates = Environment(
+    loader=PackageLoader(__name__.rpartition(".")[0]),
+    autoescape=True,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+_templates.filters.update(formats.FILTERS)
+
+
+class Visit:
+    def __init__(self, runtime: Runtime, connection: str | None) -> None:
+        self.runtime = runtime
+        self.connection = connection or runtime.settings.connection
+        self.path: dict[str, Any] = request.view_args or {}
+
+    @cached_property
+    def admin(self) -> Admin:
+        return self.runtime.admin(self.connection)
+
+    @cached_property
+    def now(self) -> float:
+        return self.admin.driver.now()
+
+    @cached_property
+    def backlog(self) -> Backlog:
+        return Backlog(self.admin)
+
+    @cached_property
+    def census(self) -> census.Census:
+        found = census.Census.read(self.admin.driver)
+        if found.taken is not None:
+            after_this_request(self._recount_once_sent)
+        return found
+
+    @cached_property
+    def queue_names(self) -> list[str]:
+        ran = (source.queue for source in totals(self.admin.driver))
+        return sorted({*(self.census.counts or ()), *self.backlog.oldest, *ran})
+
+    def text(self, name: str) -> str:
+        """A value of the query or the form, without what no store would take."""
+        value = request.values.get(name, "")[:2000]
+        return "".join(c if c.isprintable() else " " * c.isspace() for c in value).strip()
+
+    def number(self, name: str) -> int:
+        return min(max(request.args.get(name, 0, type=int), 0), 2**30)
+
+    def link(self, page: str, **values: Any) -> str:
+        prefix = {name: value for name, value in self.path.items() if name not in _PATH_VALUES}
+        return url_for(f".{page}", **prefix | {name: v for name, v in values.items() if v})
+
+    def here(self, **changes: Any) -> str:
+        """This page's address, with some of its values changed."""
+        query = {name: self.text(name) for name in _QUERY_VALUES}
+        return self.link(self.page, **query | self.path | changes)
+
+    @property
+    def page(self) -> str:
+        return str(request.endpoint).rpartition(".")[2]
+
+    @property
+    def notice(self) -> str | None:
+        """What the last action did. Only its name and a number travel in the address."""
+        action = ACTIONS.get(self.text("did"))
+        return action.report(self.number("n"), self.number("left")) if action else None
+
+    def render(self, template: str, **values: Any) -> str:
+        return _templates.get_template(f"{template}.html").render(
+            values, visit=self, link=self.link, here=self.here, tokens=guard.form_tokens
+        )
+
+    def problem(self, heading: str, message: str) -> str:
+        """A page that needs no store."""
+        return self.render("problem", heading=heading, message=message)
+
+    def _recount_once_sent(self, response: Response) -> Response:
+        response.call_on_close(self._recount)
+        return response
+
+    def _recount(self) -> None:
+        with suppress(StoreUnavailable):  # The next page reports it.
+            census.retake(self.admin.driver)

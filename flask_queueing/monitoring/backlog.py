@@ -1,0 +1,46 @@
+"""What waits right now, and whether anything will come for it. Nothing here counts jobs."""
+
+from functools import cached_property
+
+from ..admin import Admin
+from ..presence import Control, WorkerInfo
+
+_LOOK_AHEAD = 2000
+
+
+class Backlog:
+    def __init__(self, admin: Admin) -> None:
+        self._admin = admin
+        poll = admin.driver.poll()
+        self.control = Control.read(poll.control)
+        self.suspended = poll.suspended
+        # Per queue with a job that is due, the seconds for which its first one has been.
+        self.oldest = {queue: abs(wait) for queue, wait in sorted(poll.waits.items()) if wait <= 0}
+
+    @cached_property
+    def workers(self) -> list[WorkerInfo]:
+        return self._admin.workers()
+
+    def is_paused(self, queue: str) -> bool:
+        return self.suspended or self.control.pauses(queue)
+
+    def served_by(self, queue: str) -> int:
+        return sum(worker.serves(queue) for worker in self.workers)
+
+    @cached_property
+    def unserved(self) -> list[str]:
+        return [q for q in self.oldest if not self.is_paused(q) and not self.served_by(q)]
+
+    def oldest_by_job(self, queues: list[str], now: float) -> dict[str, float]:
+        """Like `oldest`, for the job classes that are near the front of these queues."""
+        driver, oldest = self._admin.driver, dict[str, float]()
+        queues = [queue for queue in queues if queue in self.oldest]
+        ids = [
+            job_id
+            for queue in queues
+            for job_id in driver.browse("queued", 0, _LOOK_AHEAD // len(queues) + 1, queue=queue)[0]
+        ]
+        for title, due in driver.glance(ids):
+            name = title.partition(" ")[0]
+            oldest[name] = max(oldest.get(name, 0), now - due)
+        return oldest

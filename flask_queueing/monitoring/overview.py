@@ -1,0 +1,81 @@
+"""The figures per queue and per job class, as the dashboard and `flask queue status` show them."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from ..admin import Admin
+from ..message import State
+from .backlog import Backlog
+from .census import Counts
+from .history import History
+from .series import Series, Span
+
+
+@dataclass(frozen=True)
+class JobRow:
+    name: str
+    attempts: Series
+    oldest: float | None  # seconds for which the first due job has waited
+
+
+@dataclass(frozen=True)
+class QueueRow(JobRow):
+    counts: dict[State, int]
+    workers: int
+    paused: bool
+    unserved: bool
+
+
+class Overview:
+    """With `queue` or `job`, the figures are those of that queue or job class alone."""
+
+    def __init__(
+        self,
+        admin: Admin,
+        backlog: Backlog,
+        counts: Counts,
+        span: Span,
+        queue: str = "",
+        job: str = "",
+    ) -> None:
+        self._backlog, self._counts, self._queue, self._job = backlog, counts, queue, job
+        self._now = admin.driver.now()
+        self.history = History(admin.driver, span, self._now, queue, job)
+
+    @cached_property
+    def queues(self) -> list[QueueRow]:
+        backlog = self._backlog
+        names = {*self.history.by_queue}
+        if not self._job:
+            names |= {*self._counts, *backlog.oldest}
+            # Workers and pauses name their queues in any case.
+            named = {name.lower() for worker in backlog.workers for name in worker.queues}
+            names |= (named | backlog.control.paused) - {"*", *map(str.lower, names)}
+        return [
+            QueueRow(
+                name,
+                self.history.by_queue.get(name, Series()),
+                backlog.oldest.get(name),
+                self._counts.get(name, {}),
+                backlog.served_by(name),
+                backlog.is_paused(name),
+                name in backlog.unserved,
+            )
+            for name in sorted(names)
+            if self._queue in ("", name)
+        ]
+
+    @cached_property
+    def jobs(self) -> list[JobRow]:
+        queues = [self._queue] if self._queue else [*self._backlog.oldest]
+        oldest = self._backlog.oldest_by_job(queues, self._now)
+        return [
+            JobRow(name, self.history.by_job.get(name, Series()), oldest.get(name))
+            for name in sorted({*self.history.by_job, *oldest})
+            if self._job in ("", name)
+        ]
+
+    @property
+    def oldest(self) -> float | None:
+        rows = self.jobs if self._job else self.queues
+        return max((row.oldest for row in rows if row.oldest is not None), default=None)

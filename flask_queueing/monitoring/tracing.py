@@ -1,0 +1,78 @@
+"""An OpenTelemetry span around each attempt.
+
+The dispatching span is a link and not the parent, since a job may run days after its request.
+"""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from flask import Flask, g
+from opentelemetry import trace
+from opentelemetry.context import Context
+from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
+
+from .. import signals
+from ..awaiting import resolve
+from ..jobs import current_run
+from ..outcome import Fail, Interrupt, describe
+
+if TYPE_CHECKING:
+    from ..extension import Queueing
+
+_CARRIED = "_queue_trace"
+_propagator = TraceContextTextMapPropagator()  # Not the global one, which would store baggage too.
+
+
+def install(queue: "Queueing", provider: trace.TracerProvider | None) -> None:
+    tracer = trace.get_tracer("flask_queueing", tracer_provider=provider)
+    queue.carry(_CARRIED, _capture)
+    signals.job_started.connect(_note_queue)
+
+    @queue.middleware
+    def in_span(job: object, call_next: Callable[[], Any]) -> Any:
+        run = current_run.get()
+        assert run is not None
+        origin = trace.get_current_span(_propagator.extract(g.pop(_CARRIED, {}), Context()))
+        attributes: dict[str, str | int] = {
+            "messaging.system": "flask_queueing",
+            "messaging.operation.type": "process",
+            "messaging.message.id": run.id,
+            "flask_queueing.attempt": run.number,
+        }
+        if name := g.pop("_queue_name", None):
+            attributes["messaging.destination.name"] = name
+        with tracer.start_as_current_span(
+            run.body.name,
+            kind=trace.SpanKind.CONSUMER,
+            attributes=attributes,
+            links=[trace.Link(link)] if (link := origin.get_span_context()).is_valid else [],
+            record_exception=False,
+            set_status_on_exception=False,
+        ) as span:
+            try:
+                return resolve(call_next())
+            except BaseException as error:
+                _note_error(span, error, secret=run.body.encrypted)
+                raise
+
+
+def _capture() -> dict[str, str] | None:
+    headers: dict[str, str] = {}
+    _propagator.inject(headers)
+    return headers or None
+
+
+def _note_queue(app: Flask, job: signals.JobRef, **_: object) -> None:
+    g._queue_name = job.queue
+
+
+def _note_error(span: trace.Span, error: BaseException, *, secret: bool) -> None:
+    if isinstance(error, Fail):
+        error = error.error
+    elif isinstance(error, Interrupt):  # Being released or held back is no error.
+        return
+    failure = describe(error, secret=secret)
+    span.set_status(trace.StatusCode.ERROR, str(failure))
+    span.set_attribute("error.type", failure.type)
+    details = {"type": failure.type, "message": failure.message, "stacktrace": failure.traceback}
+    span.add_event("exception", {f"exception.{name}": text for name, text in details.items()})

@@ -1,0 +1,49 @@
+"""A job's stored arguments as people read them. No model is loaded, and no class looked up."""
+
+import json
+from contextlib import suppress
+from typing import Any
+
+import msgspec
+
+from .message import Body, short_name
+
+_DAMAGED = (ValueError, TypeError, ArithmeticError, RecursionError)
+
+
+def arguments_of(body: Body) -> str:
+    """Indented JSON, with `"Order:42"` for a model and plain values for the other tagged ones."""
+    with suppress(*_DAMAGED):
+        plain = _plain(msgspec.json.decode(body.args), [])
+        return json.dumps(plain, indent=2, ensure_ascii=False)
+    return bytes(body.args).decode(errors="backslashreplace")
+
+
+def models_of(body: Body) -> list[str]:
+    models: list[str] = []
+    if body.typed and not body.encrypted:
+        with suppress(*_DAMAGED):
+            _plain(msgspec.json.decode(body.args), models)
+    return models
+
+
+def _plain(packed: Any, models: list[str]) -> Any:
+    if isinstance(packed, list):
+        return [_plain(item, models) for item in packed]
+    if not isinstance(packed, dict):
+        return packed
+    match packed.get("$"):
+        case ["model", [str(name), list(key)]]:
+            models.append(f"{short_name(name)}:{','.join(map(str, _plain(key, models)))}")
+            return models[-1]
+        case ["enum" | "object", [_, value]] | ["time" | "datetime", [value, None, _]]:
+            return _plain(value, models)
+        case ["time" | "datetime", [clock, zone, _]]:
+            return f"{clock} {zone}"
+        case ["timedelta", [days, seconds, microseconds]]:
+            return f"{days * 86400 + seconds + microseconds / 1e6} s"
+        case ["int", digits]:
+            return str(int(digits, 16))
+        case [_, value]:
+            return _plain(value, models)
+    return {key: _plain(value, models) for key, value in packed.items()}
