@@ -7,11 +7,13 @@ import threading
 import time
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Sequence
+from contextlib import suppress
 from datetime import UTC, datetime
 from itertools import count, islice
 from typing import Any, TypeVar
 
 from ...batching import chunks
+from ...errors import StoreUnavailable
 from ...message import Failure, Message, State, Stored, encode
 from ...presence import WorkerInfo
 from ..base import (
@@ -191,7 +193,8 @@ class RqDriver(Driver):
                     wake("")
 
     def announce(self, worker: WorkerInfo, ttl: float) -> None:
-        workers.announce(self.link, worker, self.queues(), ttl)
+        with suppress(StoreUnavailable):  # It is only for show, and a full Redis refuses it.
+            workers.announce(self.link, worker, self.queues(), ttl)
 
     def retire(self, worker_id: str) -> None:
         workers.retire(self.link, worker_id, self.queues())

@@ -63,11 +63,16 @@ class SqlSession:
 
     def claim(self, queue: str, limit: int, token: str) -> list[Stored]:
         sql, values = self._sql, {"from_queue": queue, "most": limit, "owner": token}
+        rows: Sequence[Any] = ()
         if sql.take_next_due is not None:
-            rows = sorted(self._execute(sql.take_next_due, values).all(), key=itemgetter(3, 0))
-        elif rows := list(self._execute(sql.next_due, values).all()):
-            self._execute(sql.take, {"ids": [row[0] for row in rows], "owner": token})
-        return [Stored(i, queue, body, notes or b"", token, due) for i, body, notes, due in rows]
+            rows = self._execute(sql.take_next_due, values).all()
+        elif ids := self._execute(sql.next_due, values).scalars().all():
+            self._execute(sql.take, {"ids": ids, "owner": token})
+            rows = self._execute(sql.taken, {"ids": ids}).all()
+        return [
+            Stored(job_id, queue, payload, notes or b"", token, due)
+            for job_id, payload, notes, due in sorted(rows, key=itemgetter(3, 0))
+        ]
 
     def push(self, messages: Sequence[Message]) -> None:
         if len(messages) == 1 and self._sql.insert_one:

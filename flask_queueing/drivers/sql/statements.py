@@ -2,7 +2,7 @@
 
 import sqlalchemy as sa
 
-from ..base import CONTROL
+from ..base import CLAIM_BYTES, CONTROL
 from .dialects import Dialect
 from .inserts import InsertArrays, Prepared
 from .tables import WAITING, Tables
@@ -31,20 +31,24 @@ class Statements:
             insert = insert.returning(dialect.notify(j.queue))
         self.insert_one = Prepared(insert, columns, engine) if dialect.has_own_clock else None
 
-        self.next_due = (
-            sa.select(j.id, j.payload, j.notes, j.due)
+        due = (
+            sa.select(j.id, j.due, sa.func.length(j.payload).label("size"))
             .where(waiting, j.queue == sa.bindparam("from_queue"), j.due <= clock)
             .order_by(j.due, j.id)
             .limit(sa.bindparam("most"))
             .with_for_update(skip_locked=True)
+            .correlate(None)
+            .subquery()
         )
+        so_far = sa.func.sum(due.c.size).over(order_by=(due.c.due, due.c.id), rows=(None, 0))
+        sized = sa.select(due.c.id, (so_far - due.c.size).label("ahead")).subquery()
+        self.next_due = sa.select(sized.c.id).where(sized.c.ahead < CLAIM_BYTES)
         take = jobs.update().values(state="running", token=sa.bindparam("owner"), label=None)
-        self.take = take.where(by_ids)
+        taken = j.id, j.payload, j.notes, j.due
+        self.take, self.taken = take.where(by_ids), sa.select(*taken).where(by_ids)
         self.take_next_due = None
         if dialect.updates_return_rows:
-            self.take_next_due = take.where(
-                dialect.among(j.id, self.next_due.with_only_columns(j.id).correlate(None))
-            ).returning(j.id, j.payload, j.notes, j.due)
+            self.take_next_due = take.where(dialect.among(j.id, self.next_due)).returning(*taken)
         self.delete = jobs.delete().where(by_ids, owned)
         self.give_back = jobs.update().where(by_ids, owned).values(state=WAITING, token="")
         self.move = jobs.update().where(j.id == sa.bindparam("job_id"), owned)

@@ -17,6 +17,8 @@ for _, seen in ipairs(read_jobs) do
   if job[1] ~= seen[2] or job[2] ~= seen[3] then return 0 end
 end
 
+if #pushes == 0 or #finished > 0 or #moves > 0 then even_if_full() end
+
 for _, written in ipairs(records) do
   local key, value, ttl = unpack(written)
   if value then

@@ -24,6 +24,9 @@ local args = cmsgpack.unpack(ARGV[2])
 local time = call('TIME')
 local now = time[1] + time[2] / 1e6
 
+-- A full Redis refuses a script only at its first write. Workers must get through, to empty it.
+local function even_if_full() call('DEL', P .. 'fq:nothing') end
+
 local function record(key)
   local value = call('HGET', RECORDS, key)
   local expires = value and call('ZSCORE', EXPIRY, key)

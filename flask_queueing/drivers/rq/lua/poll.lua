@@ -9,6 +9,7 @@ for _, queue in ipairs(queue_names()) do
   local lag = due and due <= now and call('EXISTS', P .. 'scheduler-lock:' .. queue) * 3 or 0
   if due and due + lag <= now then
     local ids = call('ZRANGEBYSCORE', scheduled, '-inf', now - lag, 'LIMIT', 0, 500)
+    even_if_full()
     for _, id in ipairs(ids) do
       if call('EXISTS', JOB .. id) == 1 then call('HSET', JOB .. id, 'status', 'queued') end
     end
