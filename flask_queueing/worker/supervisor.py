@@ -215,6 +215,8 @@ class Supervisor:
             jobs, returned = [], [(job, Outcome("returned")) for job in jobs] + returned
         self._ended += returned
         if jobs:
+            if jobs[0].read_notes().solo:
+                self._settle()  # If the worker dies now, this must be all that the lane held.
             self._jobs_left -= len(jobs)
             lane.give(jobs)
         return bool(jobs)

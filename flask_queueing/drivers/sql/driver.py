@@ -159,9 +159,10 @@ class SqlDriver(Driver):
 
     def listen(self, wake: Callable[[str], None], stop: threading.Event) -> None:
         with self.link.connect() as connection:
-            raw = connection.connection.dbapi_connection
-            connection.detach()
-            self.dialect.listen(raw, wake, stop)
+            try:
+                self.dialect.listen(connection.connection.dbapi_connection, wake, stop)
+            finally:
+                connection.invalidate()  # It may be dead, and must not go on listening in the pool.
 
     def close(self) -> None:
         self.link.close()
