@@ -1,11 +1,10 @@
+"""`rq worker --config` imports this, so the app is loaded before each fork, as RQ advises."""
+
 from redis import Redis
 from rq import Queue
 from rq.serializers import JSONSerializer
 
 from benchmarks.app import redis_url, work
-
-# `rq worker --config` imports this module, so the app is loaded before each fork, as RQ advises.
-REDIS_URL = redis_url
 
 queue = Queue(connection=Redis.from_url(redis_url), serializer=JSONSerializer)
 

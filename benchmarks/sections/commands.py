@@ -6,6 +6,7 @@ from benchmarks.report import print_table
 from benchmarks.rig import new_rig
 
 # In an order that leaves each its work. The first shows what starting Python and the app costs.
+# `make` is left out: it writes into the source tree and never looks at the store.
 COMMANDS = [
     "--help",
     "migrate",
@@ -22,17 +23,17 @@ COMMANDS = [
     "resume",
     "restart",
     "work --once",
-    "cancel {queued}",
+    "cancel {queued} --yes",
     "retry {failed}",
-    "forget {failed}",
+    "forget {failed} --yes",
     "retry all",
     "clear --yes",
-    "prune-failed --hours 0",
+    "prune-failed --hours 0 --yes",
     "flush --yes",
 ]
 # With jobs waiting and no worker, these two rightly report a problem.
 MAY_COMPLAIN = {"health", "doctor"}
-NEED_NEW_FAILURES = {"prune-failed --hours 0", "flush --yes"}
+NEED_NEW_FAILURES = {"prune-failed --hours 0 --yes", "flush --yes"}
 
 
 def time_commands(store, chosen, count):

@@ -33,7 +33,10 @@ class Store:
     @property
     def env(self):
         """For a process whose app calls `app.config.from_prefixed_env()`."""
-        return {f"FLASK_{name}": value for name, value in self.settings.items()}
+        env = {f"FLASK_{name}": value for name, value in self.settings.items()}
+        if self.redis_url:
+            env["RQ_REDIS_URL"] = self.redis_url  # Or `rq` would go to the machine's own Redis.
+        return env
 
 
 @contextmanager
