@@ -9,13 +9,13 @@ import subprocess
 import sys
 import threading
 from contextlib import suppress
-from importlib.util import find_spec
 from pathlib import Path
 
 from flask.cli import prepare_import
 
 from ..extras import needs_extra
 from ..naming import package_of
+from ..scaffold import place_of
 from ..worker.output import Output
 from .printing import printable
 
@@ -102,14 +102,13 @@ class Reloader:
 
 def _folders(app_path: str | None) -> list[Path]:
     """The working folder, and the app's package if that lies elsewhere."""
-    here, places = Path.cwd(), []
+    here = Path.cwd()
     if app_path:
         with suppress(ImportError, ValueError):  # The worker reports an app that is not there.
-            spec = find_spec(package_of(prepare_import(app_path.partition(":")[0])))
-            if spec is not None:
-                beside = str(Path(spec.origin or "").parent)
-                places = list(spec.submodule_search_locations or [beside])
-    return [here, *(p for p in map(Path, places) if not p.resolve().is_relative_to(here))]
+            place = place_of(package_of(prepare_import(app_path.partition(":")[0]))).resolve()
+            if not place.is_relative_to(here):
+                return [here, place if place.is_dir() else place.parent]
+    return [here]
 
 
 def _is_code(path: str) -> bool:

@@ -4,6 +4,7 @@ import keyword
 import re
 import sys
 import unicodedata
+from importlib.util import find_spec
 from pathlib import Path
 from typing import NamedTuple
 
@@ -105,10 +106,15 @@ def _home(runtime: Runtime, kind: str) -> tuple[str, Path]:
             "QUEUE_DISCOVER is empty, so no file would be found. Name a package in it."
         )
     name = (fitting or names)[0]
-    if inner := sys.modules.get(f"{name}.{kind}"):
-        name = inner.__name__
-    module = sys.modules[name]
-    return name, Path(next(iter(getattr(module, "__path__", [module.__file__]))))
+    name = f"{name}.{kind}" if f"{name}.{kind}" in sys.modules else name
+    return name, place_of(name)
+
+
+def place_of(module: str) -> Path:
+    """A package's folder or a module's file, found without importing it."""
+    if (spec := find_spec(module)) is None:
+        raise ModuleNotFoundError(module)
+    return Path(next(iter(spec.submodule_search_locations or [spec.origin or ""])))
 
 
 def _refuse_known(home: str, name: str) -> None:
