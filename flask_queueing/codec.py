@@ -166,6 +166,8 @@ class Packer:
                 packed[name] = self._pack(value)
             except RecursionError:
                 raise DispatchError(f"{owner}.{name} contains itself, or nests too deep.") from None
+            except DispatchError as error:  # from the fields of a dataclass or an event inside
+                raise DispatchError(f"{owner}.{name} is refused, because {error}") from None
             except ValueError as error:
                 raise DispatchError(f"{owner}.{name} cannot be queued: {error}.") from None
         return packed
@@ -227,8 +229,8 @@ class Packer:
             return ["model", [self._name(kind), self._key(sa.inspect(value))]]
         if (names := _field_names(kind)) is not None:
             refuse_strays(value, names)
-            fields = {name: self._pack(getattr(value, name)) for name in names}
-            return ["object", [self._name(kind), fields]]
+            fields = {name: getattr(value, name) for name in names}
+            return ["object", [self._name(kind), self.pack_fields(kind.__name__, fields)]]
         raise ValueError(
             f"a {kind.__name__} would not arrive as it was sent. "
             "Pass plain data, a dataclass or a model"

@@ -47,7 +47,10 @@ def import_all(names: Collection[str]) -> None:
         try:
             module = importlib.import_module(name)
         except DefinitionError as error:
-            raise DefinitionError(f"{_origin(error)}: {error}") from error
+            origin = _origin(error)
+            if str(error).startswith(origin.rpartition(":")[0] or origin):
+                raise
+            raise DefinitionError(f"{origin}: {error}") from error
         except Exception as error:
             if isinstance(error, ModuleNotFoundError) and f"{name}.".startswith(f"{error.name}."):
                 raise ConfigurationError(

@@ -14,7 +14,6 @@ from .drivers.base import Driver, Move, Transaction
 from .message import Notes, Stored
 
 OVERLAP = "overlap:"
-_LOOK_AGAIN = 600
 
 
 class Slots(Struct):
@@ -30,11 +29,11 @@ def hold(tx: Transaction, job: Stored, notes: Notes, key: str, delay: float | No
         slots = tx.get(key, Slots)
         if slots is None or len(slots.holders) < slots.size:
             return Move(job, "queued", notes, front=True)
-        return Move(job, "delayed", notes, _LOOK_AGAIN, label=key)
+        return Move(job, "delayed", notes, _look_again(tx, job), label=key)
     if tx.get(_alarm(key), str) in (None, job.id):
         tx.put(_alarm(key), job.id, delay)
     else:
-        delay += _LOOK_AGAIN
+        delay += _look_again(tx, job)
     return Move(job, "delayed", notes, delay, label=key)
 
 
@@ -79,6 +78,12 @@ def free_abandoned(driver: Driver) -> None:
     for key, job_id, token in held:
         if job_id not in jobs or jobs[job_id].token != token:
             driver.transact(partial(release, key=key, job_id=job_id, token=token))
+
+
+def _look_again(tx: Transaction, job: Stored) -> float:
+    """Ever more rarely, or all the jobs of a long line would keep coming back."""
+    age = tx.now - int(job.id[:13], 16) / 1e6  # An id starts with the time of the dispatch.
+    return min(max(4 * age, 600), 86400)
 
 
 def _alarm(key: str) -> str:

@@ -14,7 +14,7 @@ from .options import Defaults
 from .runtime import Runtime
 from .settle import settle
 
-_MOST_WAITS = 10_000
+_MOST_ROUNDS = 10_000
 
 
 class InlineWorker:
@@ -38,18 +38,21 @@ class InlineWorker:
 
     def _drain(self) -> int:
         driver, executor = self.driver, Executor(self._runtime, self.driver, Defaults())
-        attempts = waits = 0
+        attempts = rounds = 0
+        round_began = 0.0  # A round takes in the jobs that were due when it began.
         while polled := driver.poll().waits:
             queue = min(polled, key=polled.__getitem__)
             if polled[queue] <= 0:
                 for job in driver.claim(queue, 1, f"inline.0.{next(self._tokens)}"):
+                    if job.due > round_began:
+                        rounds, round_began = rounds + 1, driver.now()
                     attempts += self._run(executor, job)
             elif driver.claimed():
                 time.sleep(0.01)  # Another thread's job may hold what this one waits for.
-            elif (waits := waits + 1) < _MOST_WAITS:
-                driver.skipped += polled[queue]
             else:
-                raise QueueError(f"Jobs still wait after {waits:,} delays. Does one queue itself?")
+                driver.skipped += polled[queue]
+            if rounds > _MOST_ROUNDS:
+                raise QueueError(f"Jobs remain after {rounds:,} rounds. Does one queue itself?")
         return attempts
 
     def _run(self, executor: Executor, job: Stored) -> bool:

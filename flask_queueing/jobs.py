@@ -63,7 +63,7 @@ class Queueable:
     tries: ClassVar[int | None] = None
     timeout: ClassVar[units.Duration | None] = None
     backoff: ClassVar[units.Duration | Sequence[units.Duration] | None] = None
-    retry_until: ClassVar[Any] = None  # a duration, an aware datetime, or a method that gives one
+    retry_until: Any = None  # a duration, an aware datetime, or a method that gives one
     after_commit: ClassVar[bool | None] = None
     delete_when_missing_models: ClassVar[bool] = False
     encrypted: ClassVar[bool] = False
@@ -193,10 +193,13 @@ def declare_arguments(cls: type, reserved: Iterable[str]) -> None:
             )
     if vars(cls).get("__slots__"):
         raise DefinitionError(f"{cls.__name__} cannot have slots. It needs no @dataclass.")
+    factories = {k: v for k, v in vars(cls).items() if isinstance(v, dataclasses.Field)}
     try:
         dataclasses.dataclass(cls)
     except (TypeError, ValueError) as error:
         raise DefinitionError(f"{cls.__name__} has a wrong argument: {error}.") from None
+    for name in factories.keys() - vars(cls).keys():
+        setattr(cls, name, factories[name])  # A @dataclass, added out of habit, needs them again.
 
 
 @dataclass_transform(field_specifiers=(dataclasses.field,))
@@ -248,5 +251,5 @@ class Job(Queueable):
         if arguments.keys() != cls._fields.keys():
             return typing.cast(Self, build(cls, arguments))
         job = object.__new__(cls)
-        job.__dict__.update(arguments)
+        job.__dict__ = arguments
         return job

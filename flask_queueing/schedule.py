@@ -56,8 +56,8 @@ class Schedule:
                 cron = " ".join(str(cron).split())
                 cron = _NICKNAMES.get(cron.lower(), cron)
             interval = None if every is None else units.positive_seconds(every)
-            zone = _zone(timezone)
-            key = "schedule:" + digest(name or _describe(job), cron, zone, interval)
+            zone, described = _zone(timezone), _describe(job)
+            key = "schedule:" + digest(name or described, cron, zone, interval)
             schedule = cls(job, label, cron, zone, interval, key)
             schedule.after(datetime.now(UTC).timestamp())
         except (ValueError, CronSimError, StopIteration) as error:
@@ -114,7 +114,10 @@ def _zone(name: str | tzinfo) -> tzinfo:
 
 def _describe(item: Runnable) -> str:
     """Text that is the same in every process, and differs between different jobs."""
+    if not isinstance(item, Runnable):
+        raise ValueError(f"{item!r} cannot be queued. Pass a job such as Report()")
     if not isinstance(item, Job):
-        return repr([_describe(member) for member in item._members])
+        parts = [*item._members, *filter(None, item._callbacks.values())]
+        return f"{label_of(item)}({', '.join(map(_describe, parts))})"
     packer = Packer(item._spec.types, None)
     return f"{item._spec.name} {packer.encode(item._spec.label, item._arguments())!r}"

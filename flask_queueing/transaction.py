@@ -94,10 +94,6 @@ def has_uncommitted(session: Session) -> bool:
     )
 
 
-def has_written_to(session: Session, engine: sa.Engine) -> bool:
-    return session.in_transaction() and engine in _state(session).written
-
-
 def holds_sqlite_lock(session: Session) -> bool:
     state = session.info.get(_KEY)
     return state is not None and any(engine.name == "sqlite" for engine in state.written)

@@ -10,7 +10,18 @@ from typing import TypeVar
 from msgspec.structs import replace
 
 from ..message import Message, State, Stored, encode
-from .base import CONTROL, ENDED, KEPT, Change, Driver, Move, Poll, Transaction, matcher
+from .base import (
+    CLAIM_BYTES,
+    CONTROL,
+    ENDED,
+    KEPT,
+    Change,
+    Driver,
+    Move,
+    Poll,
+    Transaction,
+    matcher,
+)
 
 T = TypeVar("T")
 
@@ -61,9 +72,12 @@ class MemoryDriver(Driver):
 
     def claim(self, queue: str, limit: int, token: str) -> list[Stored]:
         claimed: list[Stored] = []
+        size = 0
         with self._lock:
             while len(claimed) < limit and (job := self._head(queue)) and job.due <= self.now():
                 claimed.append(self._store(replace(job, state="running", token=token)))
+                if (size := size + len(job.payload)) >= CLAIM_BYTES:
+                    break
         return claimed
 
     def claimed(self) -> dict[str, str]:

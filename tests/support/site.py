@@ -1,0 +1,190 @@
+"""An app in the test's own process, on a real store, with a worker's loop and no worker."""
+
+import contextvars
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from threading import Barrier
+
+import pytest
+import sqlalchemy as sa
+from flask import Flask
+from flask_sqlalchemy import SQLAlchemy
+from sqlalchemy.orm import Mapped, mapped_column
+
+from flask_queueing import Job, Queueing
+from flask_queueing.enqueue import report
+from flask_queueing.execute import Execution, Executor
+from flask_queueing.message import new_id
+from flask_queueing.options import Defaults
+from flask_queueing.outcome import Outcome
+from flask_queueing.runtime import EXTENSION
+from flask_queueing.settle import settle
+
+from .stores import STORES
+from .waiting import PATIENCE, wait_for
+
+db = SQLAlchemy()
+ran = []  # What the jobs of the current test have done.
+
+
+def on(*stores):
+    """Run a test with `site` on each of these stores, instead of on SQLite alone."""
+    return pytest.mark.parametrize("site", stores, indirect=True)
+
+
+everywhere = on(*STORES)
+on_each_database = on("sqlite", "postgresql", "mariadb")
+
+
+class Order(db.Model):
+    id: Mapped[int] = mapped_column(primary_key=True)
+    note: Mapped[str] = mapped_column(sa.String(50), default="")
+
+
+class Say(Job):
+    word: object = "hello"
+
+    def handle(self):
+        ran.append(self.word)
+
+
+class Solo(Say):
+    unique = True
+
+
+class Boom(Job):
+    """Fails for good, until its word is in `ran`."""
+
+    word: str = "boom"
+
+    tries = 1
+
+    def handle(self):
+        if self.word not in ran:
+            raise RuntimeError("It broke.")
+        ran.append(f"{self.word} mended")
+
+
+class Ship(Job):
+    order: Order
+
+    def handle(self):
+        ran.append(self.order.id)
+        self.order.note = "shipped"
+
+
+def add_order(**values):
+    db.session.add(order := Order(**values))
+    return order
+
+
+def saved_order(**values):
+    order = add_order(**values)
+    db.session.commit()
+    return order
+
+
+def notes():
+    """The notes of the committed orders."""
+    with db.engine.connect() as connection:
+        return connection.scalars(sa.select(Order.note).order_by(Order.id)).all()
+
+
+def at_once(count, work):
+    """Call `work(number)` in `count` threads that start together, and return the results."""
+    barrier = Barrier(count)
+
+    def run(number):
+        barrier.wait(PATIENCE)
+        return work(number)
+
+    with ThreadPoolExecutor(count) as pool:
+        return list(pool.map(run, range(count)))
+
+
+class Site:
+    def __init__(self, settings, db=db, **flask_options):
+        self.app = Flask(__name__, **flask_options)
+        self.app.config.update({"SECRET_KEY": "first key", "QUEUE_DISCOVER": []} | settings)
+        self.db = db
+        if db:
+            db.init_app(self.app)
+        self.queue = Queueing(self.app, db)
+        self.runtime = self.app.extensions[EXTENSION]
+        self.defaults = Defaults()
+
+    @property
+    def driver(self):
+        return self.runtime.driver()
+
+    @property
+    def admin(self):
+        return self.runtime.admin()
+
+    def counts(self):
+        """How many jobs are in each state."""
+        return dict(sum(map(Counter, self.driver.counts().values()), Counter()))
+
+    def jobs(self, state="queued"):
+        return list(self.admin.each(state))
+
+    def claim(self, limit=1):
+        due = (queue for queue, wait in sorted(self.driver.poll().waits.items()) if wait <= 0)
+        claims = (self.driver.claim(queue, limit, f"{new_id()}.0.0") for queue in due)
+        return next(filter(None, claims), [])
+
+    def attempt(self, job, executor=None):
+        """Run a claimed job, out of sight of the test's app context, and return its outcome."""
+        execution = Execution(executor or self._executor(), job)
+        return contextvars.Context().run(execution.run)
+
+    def finish(self, job):
+        """Run and settle a claimed job, and then its `failed()`. Returns the kind of outcome."""
+        executor = self._executor()
+        return self.settle(job, self.attempt(job, executor), executor)
+
+    def settle(self, job, outcome, executor=None):
+        settled = settle(self.driver, [(job, outcome)])
+        report(self.app, (), settled.duplicates)
+        for hook in settled.hooks:
+            settle(self.driver, [(hook, self.attempt(hook, executor))])
+        return outcome.kind
+
+    def hand_back(self, job):
+        """As another worker does when this job's has gone silent."""
+        settle(self.driver, [(job, Outcome("returned"))])
+
+    def step(self):
+        (job,) = self.claim()
+        return self.finish(job)
+
+    def work(self):
+        """Run jobs until none is due. Returns the kind of each outcome."""
+        kinds = []
+        while claimed := self.claim():
+            kinds += map(self.finish, claimed)
+            assert len(kinds) < 5000, "The jobs spin."
+        return kinds
+
+    def hurry(self):
+        """Like `work`, skipping the delays."""
+        kinds = self.work()
+        while self.admin.run_now(self.admin.ids("delayed")):
+            kinds += self.work()
+            assert len(kinds) < 5000, "The jobs spin."
+        return kinds
+
+    def work_until(self, condition):
+        """Like `work`, sitting through the delays."""
+        kinds = []
+        wait_for(lambda: kinds.extend(self.work()) or condition(), explain=lambda: kinds)
+        return kinds
+
+    def close(self):
+        self.runtime.close()
+        with self.app.app_context():
+            for engine in self.db.engines.values() if self.db else ():
+                engine.dispose()
+
+    def _executor(self):
+        return Executor(self.runtime, self.driver, self.defaults)
