@@ -22,6 +22,7 @@ def create_app(**overrides: Any) -> Flask:
 
     app.register_blueprint(views.blueprint)
     app.register_blueprint(office.blueprint, url_prefix="/office")
+    app.register_blueprint(queue.dashboard(authorize=office.is_staff), url_prefix="/queue")
 
     @app.cli.command("init-db")
     def init_db() -> None:
