@@ -74,7 +74,7 @@ def order(page):
 
 
 def test_the_panel_breaks_things_and_each_invoice_still_arrives(start_demo, page):
-    page.goto(address_of(start_demo()))
+    page.goto(address := address_of(start_demo()))
     timeline = page.locator("#timeline")
     again = page.get_by_role("button", name="Dispatch this invoice again")
     skip = page.get_by_role("button", name="Skip the wait")
@@ -96,14 +96,27 @@ def test_the_panel_breaks_things_and_each_invoice_still_arrives(start_demo, page
     again.click()
     expect(timeline).to_contain_text("Nothing to do")
 
+    flip(page, "After it")
+    order(page)
+    skip.or_(timeline.get_by_text("Attempt 2")).first.click()
+    expect(timeline).to_contain_text(re.compile("WorkerLost.*Sent", re.S))
+
     flip(page, "In the request")
     order(page)
     expect(timeline).to_contain_text(re.compile("Sent.*The customer waited", re.S))
 
     page.get_by_role("link", name="Inbox").click()
     invoices = page.get_by_role("link", name="Your invoice")
-    expect(invoices).to_have_count(2)
-    expect(page.locator("#sales").get_by_text("€34.95")).to_have_count(2)
+    expect(invoices).to_have_count(4)
+    expect(page.get_by_text("Same Message-ID again")).to_have_count(1)
+
+    sales = page.locator("#sales")
+    expect(sales.get_by_text("€34.95")).to_have_count(3)
+    repeat = {"data": {"invoice": "again", "cents": 1}, "headers": {"Idempotency-Key": "3"}}
+    page.request.post(f"{address}/demo/accounting", **repeat)
+    expect(sales).to_contain_text("key 3, 2 calls")
+    expect(sales.get_by_text("€34.95")).to_have_count(3)
+
     invoices.first.click()
     attachment = page.get_by_role("link", name=".pdf").evaluate("link => link.href")
     assert page.request.get(attachment).body().startswith(b"%PDF")
