@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from functools import cache, partial
 from typing import Any, TypeVar
 
-from . import signals
+from . import gates, signals
 from .batching import chunks
 from .drivers.base import CONTROL, Driver, Move, Transaction
 from .enqueue import report
@@ -131,7 +131,7 @@ class Admin:
 
         def clear(settlement: Settlement, job: Stored, body: Body) -> bool:
             if waited_for := job.read_notes().waited_for:
-                settlement.tx.wake(waited_for, 1)
+                gates.leave(settlement.tx, waited_for)
             settlement.tx.move(Move(job, None))
             settlement.ledger.end(job.id, body, "cancelled")
             return True
