@@ -8,6 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 from types import CoroutineType
 from typing import Any
 
+from .outcome import Interrupt
+
 
 class _Loop:
     """A thread keeps its event loop, because services such as HTTP clients are tied to one."""
@@ -25,10 +27,17 @@ def resolve(result: Any) -> Any:
     """What a handler returned; for an `async def`, what it returns when it has run."""
     if type(result) is not CoroutineType:
         return result
+    try:
+        return _run(result)
+    except BaseExceptionGroup as group:  # `fail()` or `release()` in a task of a TaskGroup
+        raise next((e for e in group.exceptions if isinstance(e, Interrupt)), group) from None
+
+
+def _run(coroutine: Any) -> Any:
     context = contextvars.copy_context()
     if asyncio._get_running_loop() is not None:
         with ThreadPoolExecutor(1) as pool:
-            return pool.submit(context.run, asyncio.run, result).result()
+            return pool.submit(context.run, asyncio.run, coroutine).result()
     if not hasattr(_local, "loop"):
         _local.loop = _Loop()
-    return _local.loop.runner.run(result, context=context)
+    return _local.loop.runner.run(coroutine, context=context)

@@ -75,7 +75,7 @@ class Batch(_Flow):
     ) -> None:
         self._members = list(jobs)
         self._callbacks = {"then": then, "catch": catch, "finally_": finally_}
-        self._name, self._allow_failures = str(name), bool(allow_failures)
+        self._name, self._allow_failures = str(name or ""), bool(allow_failures)
 
     def _plan(self, flow_id: str, members: list[Step], callbacks: dict[str, Step]) -> Step:
         return BatchPlan(flow_id, self._name, members, self._allow_failures, **callbacks)

@@ -95,9 +95,11 @@ class Fake:
         session = self._runtime.session() if has_app_context() else None
         if session and transaction.has_uncommitted(session):
             raise QueueError("The session has uncommitted writes. Commit before drain().")
+        if session:
+            session.commit()  # Ends its snapshot, and lets go of jobs with `after_commit=True`.
         attempts = self._worker.drain()
         if session:
-            session.rollback()  # The test's own models now show what the jobs did.
+            session.expire_all()  # The test's own models now show what the jobs did.
         return attempts
 
     @property

@@ -137,7 +137,7 @@ def test_dispatch_sync_commits_unless_the_caller_has_writes_of_its_own(site):
     assert (order.note, notes()) == ("shipped", ["shipped"])
 
 
-def test_dispatch_sync_raises_and_discards_only_the_jobs_own_writes(site):
+def test_dispatch_sync_raises_and_never_rolls_back_the_callers_writes(site):
     class Quit(Job):
         how: str
 

@@ -321,13 +321,17 @@ def test_async_handlers_and_hooks_run_in_the_jobs_context_on_one_loop(site):
     class Slow(Job):
         order: Order
 
-        tries = 2
-
         async def handle(self):
             await asyncio.sleep(0)
             ran.append(asyncio.get_running_loop())
             self.order.note = f"attempt {self.attempt}"
-            self.release() if self.attempt == 1 else self.fail()
+            if self.attempt == 1:
+                self.release()
+            async with asyncio.TaskGroup() as group:
+                group.create_task(self.give_up())
+
+        async def give_up(self):
+            self.fail()
 
         async def failed(self, error):
             self.order.note += ", hook"

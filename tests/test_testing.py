@@ -84,7 +84,7 @@ def test_drain_runs_delays_retries_and_flows_without_waiting(fake):
             ran.append("hook")
 
     order = saved_order(id=1)
-    Say("late").dispatch(delay=3600), Stubborn().dispatch()
+    Say("late").dispatch(delay=3600, after_commit=True), Stubborn().dispatch()
     Batch([Chain(Say("first"), Ship(order))], then=Say("then")).dispatch()
     assert fake.drain() == 7
     assert (ran, order.note) == (["first", 1, "then", "late", "hook"], "shipped")
