@@ -55,6 +55,10 @@ class Child:
             else f"was ended by signal {-code} ({signal.strsignal(-code)})"
         )
 
+    @property
+    def was_signalled(self) -> bool:
+        return self._process.returncode < 0
+
     def memory(self) -> int:
         with suppress(psutil.Error):
             return psutil.Process(self._process.pid).memory_info().rss

@@ -44,6 +44,7 @@ class News:
     lane: "Lane"
     ended: list[Ended] = field(default_factory=list)
     lost: tuple[Current, QueueError] | None = None  # the supervisor decides what becomes of it
+    cancelled: Stored | None = None  # killed on request; it is in `ended` too
     free: bool = False
 
 
@@ -55,6 +56,7 @@ class Lane:
         self.started_up = False
         self.has_worked = False
         self.current: Current | None = None
+        self.last_heard = 0.0  # when it was given a claim or last read of it, by `time.monotonic`
         self._socket, self._journal = child.channels[index]
         self._tell = tell
         self._claims: SimpleQueue[list[Stored] | None] = SimpleQueue()
@@ -66,7 +68,7 @@ class Lane:
         threading.Thread(target=self._serve, daemon=True).start()
 
     def give(self, jobs: list[Stored]) -> None:
-        self.token, self.has_worked = jobs[0].token, True
+        self.token, self.has_worked, self.last_heard = jobs[0].token, True, time.monotonic()
         self._claims.put(jobs)
 
     def cancel(self, job_id: str) -> None:
@@ -92,7 +94,7 @@ class Lane:
             alive = self._wait(self._patience(deadline))
             news, now = News(self), time.monotonic()  # The clock first: see `Entry`.
             for entry in self._read_journal():
-                begun = True
+                begun, self.last_heard = True, now
                 self._note(entry, news)
             if not alive and not news.free:
                 self._note_death(news)
@@ -159,6 +161,7 @@ class Lane:
             outcome = Outcome("cancelled" if current.killed_for else "returned")
             outcome.started, outcome.seconds = time.time() - current.seconds, current.seconds
             news.ended.append((current.job, outcome))
+            news.cancelled = current.job if current.killed_for else None
         else:
             news.lost = (
                 current,

@@ -11,6 +11,7 @@ from .lane import Lane, News
 log = logging.getLogger("flask_queueing")
 
 _RETRY_START_AFTER = 2
+_ANSWER_WITHIN = 5  # seconds for an idle child to start the job that it is given
 
 
 class Pool:
@@ -34,6 +35,9 @@ class Pool:
         free = []
         for number, lanes in enumerate(self._groups):
             self._has_started |= lanes[0].started_up
+            if _is_wedged(lanes):
+                log.warning("A worker process has stopped answering, and is replaced.")
+                lanes[0].child.kill()
             if not self._is_spent(lanes):
                 free += [lane for lane in lanes if lane.token is None]
             elif (
@@ -53,13 +57,14 @@ class Pool:
             lanes[0].child.kill()
 
     def close(self) -> None:
+        idle = []
         for lanes in self._groups:
-            if any(lane.token is not None for lane in lanes):
-                lanes[0].child.kill()
-                self._groups = [other for other in self._groups if other is not lanes]
+            if all(lane.token is None for lane in lanes):
+                lanes[0].child.dismiss()  # All are asked first, so that they exit side by side.
+                idle.append(lanes)
             else:
-                lanes[0].child.dismiss()
-        for lanes in self._groups:
+                lanes[0].child.kill()
+        for lanes in idle:
             self._stop(lanes)
 
     def _start(self, number: int) -> list[Lane]:
@@ -85,9 +90,17 @@ class Pool:
         if lane.started_up or child.killed:
             return True
         problem = f"A worker process {child.cause_of_death} while it loaded the app."
-        if not self._has_started:
+        if not (self._has_started or child.was_signalled):
             raise QueueError(f"{problem} See its output above.")
         if time.monotonic() - child.born < _RETRY_START_AFTER:
             return False
         log.error("%s Trying again.", problem)
         return True
+
+
+def _is_wedged(lanes: list[Lane]) -> bool:
+    """No timeout covers a child between jobs, where a thread that a job left behind can hang it."""
+    if lanes[0].child.killed or any(lane.current for lane in lanes):
+        return False
+    silence = time.monotonic() - max(lane.last_heard for lane in lanes)
+    return silence > _ANSWER_WITHIN and any(lane.token for lane in lanes)

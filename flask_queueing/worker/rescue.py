@@ -16,7 +16,6 @@ from .heartbeat import Heartbeat
 log = logging.getLogger("flask_queueing")
 
 _REMEMBER_THE_DEAD = 86400  # so that a worker that was only frozen learns what has happened
-_SEARCH_EVERY = 3  # leases; in case a rescuer died halfway
 
 
 class Rescuer:
@@ -30,12 +29,13 @@ class Rescuer:
                 partial(self._declare_dead, worker.id)
             ):
                 log.warning("The worker %s on %s has gone silent.", worker.id, worker.host)
-                self._driver.retire(worker.id)
                 self._search_at = 0
+                self._driver.retire(worker.id)
         if time.monotonic() < self._search_at:
             return []
         ended = self._adopt_orphans()
-        self._search_at = time.monotonic() + _SEARCH_EVERY * self._heartbeat.retry_after
+        # Even with no new death, since another rescuer may have died halfway.
+        self._search_at = time.monotonic() + self._heartbeat.retry_after
         return ended
 
     def may_find_work(self) -> bool:

@@ -16,6 +16,7 @@ from ..runtime import Runtime
 from .protocol import Claim, Entry, unpack_claim
 
 _RING_AFTER = 12_000  # bytes; a pipe holds at least 16 KB
+_PROGRESS_EVERY = 0.1
 
 
 def serve(runtime: Runtime, connection: str, defaults: Defaults, descriptors: str) -> None:
@@ -55,8 +56,11 @@ class _Runner:
         self._socket = socket
         self._journal = journal
         self._unread = 0
-        self._lock = threading.Lock()  # A job may report progress from threads of its own.
-        executor.on_progress = lambda progress: self._write(Entry(progress=progress), ring=True)
+        self._pid = os.getpid()
+        self._lock = threading.RLock()  # Progress is also written from other threads.
+        self._unsent_progress: tuple[float, float] | None = None
+        self._progress_timer: threading.Timer | None = None
+        executor.on_progress = self._report_progress
 
     def run(self) -> None:
         try:
@@ -76,9 +80,28 @@ class _Runner:
             if outcome and time.monotonic() > claim.deadline:
                 return None
             outcome = execution.run()
+            if os.getpid() != self._pid:  # The job forked, and its copy has come back here.
+                os._exit(outcome.kind != "done")
+            self._unsent_progress = None
             if outcome.kind == "failed" and (outcome.hook or execution.body.parent):
                 break  # What follows from the failure comes before the next job.
         return outcome
+
+    def _report_progress(self, progress: tuple[float, float]) -> None:
+        """Of a burst of reports, the first is sent at once and the last soon after."""
+        with self._lock:
+            self._unsent_progress = progress
+            if self._progress_timer is None:
+                self._send_progress()
+
+    def _send_progress(self) -> None:
+        with self._lock:
+            progress, self._unsent_progress = self._unsent_progress, None
+            self._progress_timer = None
+            if progress:
+                self._write(Entry(progress=progress), ring=True)
+                self._progress_timer = threading.Timer(_PROGRESS_EVERY, self._send_progress)
+                self._progress_timer.start()
 
     def _write(self, entry: Entry, *, ring: bool = False) -> None:
         line = encode(entry) + b"\n"
