@@ -5,9 +5,12 @@ Redis keeps a receipt for each entry, so forwarding one twice queues it once.
 """
 
 import base64
+import logging
 import time
 import zlib
+from collections import deque
 from collections.abc import Sequence
+from contextlib import suppress
 
 import msgspec
 import sqlalchemy as sa
@@ -20,8 +23,12 @@ from .enqueue import start
 from .message import Message, encode, new_id
 from .plans import Step
 
+log = logging.getLogger("flask_queueing")
+
 PREFIX = "outbox:"
-_RECEIPT_TTL = 86400
+_DAMAGED = "damaged-"
+_RECEIPT_TTL = 30 * 86400  # while its entry may still be in the outbox
+_SPENT_RECEIPT_TTL = 600  # after that, for a relay that had read the entry already
 _COMPRESS_ABOVE = 100_000  # MySQL limits the size of a statement.
 
 
@@ -34,6 +41,7 @@ class Outbox:
     def __init__(self, database: SqlDriver, redis: Driver) -> None:
         self._database = database
         self._redis = redis
+        self._removed: deque[str] = deque()  # Their receipts are shortened with the next forward.
 
     def put(self, steps: Sequence[Step], within: sa.Connection | None = None) -> str:
         key, data = PREFIX + new_id(), encode(Entry(time.time(), list(steps)))
@@ -48,21 +56,44 @@ class Outbox:
 
     def forward(self, entries: dict[str, list[Step]]) -> list[Message]:
         """Queue entries in Redis. Returns the jobs that were skipped as duplicates."""
+        spent = []
+        with suppress(IndexError):
+            while True:
+                spent.append(self._removed.popleft())
 
         def work(tx: Transaction) -> list[Message]:
             tx.load(entries)
             fresh = [key for key in entries if not tx.get(key, bool)]
             for key in fresh:
                 tx.put(key, True, _RECEIPT_TTL)
+            for key in spent:
+                tx.put(key, True, _SPENT_RECEIPT_TTL)
             return start(tx, [step for key in fresh for step in entries[key]])
 
         return self._redis.transact(work)
 
     def remove(self, keys: Sequence[str]) -> None:
         self._database.transact(lambda tx: tx.delete(*keys))
+        self._removed.extend(keys)
 
     def waiting(self, limit: int) -> dict[str, list[Step]]:
-        return {key: _read(raw) for key, raw in self._database.scan(PREFIX, limit).items()}
+        entries = {}
+        for key, raw in self._database.scan(PREFIX, limit).items():
+            try:
+                entries[key] = _read(raw)
+            except (msgspec.DecodeError, ValueError, zlib.error):
+                self._set_aside(key, raw)
+        return entries
+
+    def _set_aside(self, key: str, raw: bytes) -> None:
+        """Left in place, a damaged entry would hold up all those behind it."""
+
+        def work(tx: Transaction) -> None:
+            tx.put(_DAMAGED + key, raw.decode(errors="backslashreplace"))
+            tx.delete(key)
+
+        self._database.transact(work)
+        log.error("An outbox entry is damaged. It is kept in queue_records as %s.", _DAMAGED + key)
 
 
 def _read(raw: bytes) -> list[Step]:
