@@ -11,7 +11,7 @@ from rq import Retry, get_current_job
 from . import gates
 from .drivers.base import Move, Transaction
 from .drivers.rq import RqDriver
-from .drivers.rq.layout import CENTURY, PREFIX
+from .drivers.rq.layout import CENTURY, PREFIX, key_of
 from .enqueue import report
 from .errors import JobFailed
 from .execute import Execution, Executor
@@ -47,7 +47,8 @@ def perform(payload: Any) -> Retry | None:
     report(runtime.app, (), settled.duplicates)
     error = executor.last_error
     for hook in settled.hooks:
-        settle(driver, [(hook, Execution(executor, hook).run())])
+        _call_hook(driver, Execution(executor, hook))
+    driver.purge()  # There may be none of our own workers to do it.
 
     job.result_ttl, job.failure_ttl = math.ceil(outcome.keep_for or 0), CENTURY
     if outcome.kind == "failed":
@@ -63,6 +64,15 @@ def perform(payload: Any) -> Retry | None:
         delay = _POLL_FOR_LOCK if outcome.delay is None else math.ceil(outcome.delay)
         return Retry(max=2**31, interval=delay)
     return None
+
+
+def _call_hook(driver: RqDriver, call: Execution) -> None:
+    hook = call.stored
+    with driver.link.client() as redis:
+        # Should this process die, RQ fails the call when its claim expires, and it can be retried.
+        expiry = {f"{hook.id}:{hook.token}": driver.now() + call.timeout}
+        redis.zadd(key_of("running", hook.queue), expiry, xx=True)
+    settle(driver, [(hook, call.run())])
 
 
 def _settle_in_place(tx: Transaction, stored: Stored, outcome: Outcome, clock: float) -> Settled:

@@ -1,45 +1,60 @@
 """Jobs that plain RQ enqueued, run through RQ's own code."""
 
 import inspect
+import logging
 import threading
 from collections.abc import Collection
+from typing import Any
 
-from rq import Queue
+from rq import SimpleWorker
 from rq.exceptions import DeserializationError
-from rq.job import Job, JobStatus
+from rq.executions import Execution
+from rq.job import Job
 from rq.results import Result
 from rq.serializers import JSONSerializer
 from rq.timeouts import TimerDeathPenalty
 from rq.utils import import_attribute
 
-from ...errors import UnreadableJob
+from ...errors import StoreUnavailable, UnreadableJob
 from ...message import Failure, Stored
 from ...naming import package_of
+from ...outcome import Wait, describe
 from ...presence import worker_of
 from .layout import PREFIX, key_of
 from .link import Link
 from .workers import as_rq_worker
 
+log = logging.getLogger("flask_queueing.jobs")
+
 _CALLBACKS = ("success_callback_name", "failure_callback_name", "stopped_callback_name")
+
+
+class _Performer(SimpleWorker):
+    error: BaseException | None = None
+
+    def handle_exception(self, job: Job, *exc_info: Any) -> None:
+        """RQ's own log record would carry the job's arguments."""
+        self.error = exc_info[1]
+        log.error("%s %s raised.", job.func_name, job.id, exc_info=self.error)
 
 
 def perform(link: Link, stored: Stored, packages: Collection[str]) -> Failure | None:
     """RQ stores the result, the retry or the failure, and releases the job's dependents."""
-    job = _fetch_if_safe(link, stored, packages)
-    worker = as_rq_worker(link, worker_of(stored.token), [stored.queue])
+    worker = as_rq_worker(link, worker_of(stored.token), [stored.queue], _Performer)
     if threading.current_thread() is not threading.main_thread():
         worker.death_penalty_class = TimerDeathPenalty
-    with link.client() as redis:
-        queue = Queue(stored.queue, connection=redis, serializer=JSONSerializer)
-        execution = worker.prepare_execution(job)
-        # Our claim already stands for the job. RQ's entry would expire, and be failed by `rq info`.
-        redis.zrem(key_of("running", stored.queue), execution.composite_key)
-        succeeded = worker.perform_job(job, queue, execution)
-        redis.zrem(key_of("running", stored.queue), f"{stored.id}:{stored.token}")
-    if succeeded:
-        return None
-    retried = job.get_status(refresh=False) != JobStatus.FAILED
-    return (None if retried else last_failure(link, stored.id)) or Failure("RQ", "the job raised")
+    try:
+        job = _fetch_if_safe(link, stored, packages)
+        with link.client() as redis:
+            # Our claim is its execution, so RQ drops the claim in the step that stores the ending.
+            claim = Execution(stored.token, stored.id, redis)
+            worker.perform_job(job, worker.queues[0], claim)
+            unstored = redis.zscore(key_of("running", stored.queue), claim.composite_key)
+    except StoreUnavailable:
+        raise Wait("", 0) from None  # Unless RQ has stored its ending, it runs again.
+    if unstored and worker.error:
+        raise worker.error
+    return describe(worker.error) if worker.error else None
 
 
 def last_failure(link: Link, job_id: str) -> Failure | None:

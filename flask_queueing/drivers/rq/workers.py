@@ -2,6 +2,7 @@
 
 import sys
 from datetime import UTC, datetime
+from typing import TypeVar
 
 from rq import SimpleWorker, Worker, worker_registration
 from rq.serializers import JSONSerializer
@@ -11,9 +12,11 @@ from rq.version import VERSION
 from ...presence import WorkerInfo
 from .link import Link
 
+W = TypeVar("W", bound=SimpleWorker)
 
-def as_rq_worker(link: Link, name: str, queues: list[str]) -> SimpleWorker:
-    return SimpleWorker(
+
+def as_rq_worker(link: Link, name: str, queues: list[str], kind: type[W]) -> W:
+    return kind(
         queues,
         name,
         connection=link.redis,
@@ -25,7 +28,7 @@ def as_rq_worker(link: Link, name: str, queues: list[str]) -> SimpleWorker:
 
 def announce(link: Link, info: WorkerInfo, known: list[str], ttl: float) -> None:
     queues = [name for name in known if info.serves(name)] or info.queues or ["default"]
-    worker = as_rq_worker(link, info.id, queues)
+    worker = as_rq_worker(link, info.id, queues, SimpleWorker)
     fields = {
         "birth": utcformat(datetime.fromtimestamp(info.started, UTC)),
         "last_heartbeat": utcformat(datetime.fromtimestamp(info.seen, UTC)),
@@ -46,7 +49,7 @@ def announce(link: Link, info: WorkerInfo, known: list[str], ttl: float) -> None
 
 
 def retire(link: Link, worker_id: str, queues: list[str]) -> None:
-    worker = as_rq_worker(link, worker_id, queues)
+    worker = as_rq_worker(link, worker_id, queues, SimpleWorker)
     with link.client() as redis:
         worker_registration.unregister(worker)
         redis.delete(worker.key)
