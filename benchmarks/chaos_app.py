@@ -1,0 +1,143 @@
+"""The app under `benchmarks.chaos`, with its dispatcher: `flask order LIFE SEED TOTAL`.
+
+Each job has a number, and a row in `orders` from the same transaction. So that table says which
+jobs were committed, whatever became of the process that dispatched them.
+"""
+
+import os
+import random
+import sys
+import time
+from array import array
+from itertools import count
+from pathlib import Path
+
+import click
+import sqlalchemy as sa
+from flask import Flask, current_app
+from flask_sqlalchemy import SQLAlchemy
+
+from flask_queueing import Batch, Chain, Job, Queueing, once, signals
+from flask_queueing.errors import StoreUnavailable
+from flask_queueing.middleware import WithoutOverlapping
+
+READY = "The worker is ready."
+CALM = "calm"  # This file appears beside the runs after the last fault.
+_NUMBERS_PER_LIFE = 10**7  # No dispatcher reuses a number that a killed one left uncommitted.
+_BACKLOG = 0.03  # Dispatchers stay only this share of the total ahead of the workers.
+
+db = SQLAlchemy()
+queue = Queueing(db=db)
+orders = db.Table("orders", sa.Column("number", sa.BigInteger), sa.Column("charged", sa.Boolean))
+charges = db.Table("charges", sa.Column("number", sa.BigInteger))  # no key to hide a repeat
+runs = None  # a file of the numbers that have run, outside every transaction
+
+
+class Plain(Job):
+    number: int
+
+    tries = 100
+    backoff = 0.2
+    timeout = 20
+
+    def handle(self):
+        os.write(runs, array("q", [self.number]))
+
+
+class Charge(Plain):
+    def handle(self):
+        super().handle()
+        if once(f"charge {self.number}"):
+            db.session.execute(charges.insert(), {"number": self.number})
+
+
+class Unique(Plain):
+    unique = True
+
+
+class Delayed(Plain):
+    delay = 1
+
+
+class Exclusive(Plain):
+    def middleware(self):
+        return [WithoutOverlapping(self.number % 4)]
+
+
+class Flaky(Plain):
+    def handle(self):
+        if self.attempt == 1:
+            raise RuntimeError("The first attempt always fails.")
+        super().handle()
+
+
+MIX = {Plain: 80, Charge: 12, Unique: 4, Delayed: 2, Exclusive: 1, Flaky: 1}
+
+
+def create_app(**settings):
+    app = Flask(__name__)
+    app.config.from_prefixed_env()
+    app.config.update(settings, SQLALCHEMY_ENGINE_OPTIONS={"pool_pre_ping": True})
+    db.init_app(app)
+    queue.init_app(app)
+    app.cli.command()(order)
+    signals.worker_started.connect(say_ready, app)
+    if path := app.config.get("RUNS"):
+        global runs
+        runs = os.open(path, os.O_WRONLY | os.O_APPEND)
+    return app
+
+
+def say_ready(app, worker):
+    print(READY, flush=True)
+
+
+def committed():
+    return db.session.scalar(sa.select(sa.func.count()).select_from(orders))
+
+
+@click.argument("life", type=int)
+@click.argument("seed", type=int)
+@click.argument("total", type=int)
+def order(life, seed, total):
+    """Commit and roll back jobs until TOTAL are committed and the faults are over."""
+    dice, numbers = random.Random(f"{seed} {life}"), count(life * _NUMBERS_PER_LIFE)
+    calm = Path(current_app.config["RUNS"]).with_name(CALM)
+    while True:
+        try:
+            if (so_far := committed()) >= total and calm.exists():
+                return
+            db.session.rollback()
+            if so_far - os.fstat(runs).st_size // 8 > _BACKLOG * total:
+                time.sleep(0.1)
+            else:
+                transact(dice, numbers)
+        except (sa.exc.DBAPIError, StoreUnavailable) as error:
+            print(type(error).__name__, file=sys.stderr)
+            db.session.remove()
+            time.sleep(0.2)
+
+
+def transact(dice, numbers):
+    place(dice, numbers)
+    if dice.random() < 0.1:
+        with db.session.begin_nested() as savepoint:
+            place(dice, numbers)
+            savepoint.rollback()
+    if dice.random() < 0.1:
+        db.session.rollback()
+    else:
+        db.session.commit()
+
+
+def place(dice, numbers):
+    kinds = dice.choices([*MIX], [*MIX.values()], k=dice.randint(2, 40))
+    jobs = [kind(next(numbers)) for kind in kinds]
+    rows = [{"number": job.number, "charged": isinstance(job, Charge)} for job in jobs]
+    db.session.execute(orders.insert(), rows)
+    if (roll := dice.random()) < 0.03:
+        Chain(*jobs).dispatch()
+    elif roll < 0.08:
+        Batch(jobs[1:], then=jobs[0]).dispatch()
+    else:
+        queue.dispatch_many(jobs)
