@@ -1,0 +1,74 @@
+"""The app that these tests' workers run. Its settings come from `FLASK_*` variables."""
+
+import logging
+import os
+import signal
+
+import sqlalchemy as sa
+from flask import Flask
+
+from flask_queueing import Job, Queueing, signals
+
+from . import jobs
+from .parts import Row, db, note
+
+
+class Sentry(logging.Handler):
+    """Notes the exceptions that an error tracker would be sent."""
+
+    def emit(self, record):
+        if record.exc_info:
+            error = type(record.exc_info[1]).__name__
+            note(error, "log", level=record.levelname, text=record.getMessage(), all=vars(record))
+
+
+def create_app(**settings):
+    app = Flask(__name__)
+    app.config.from_prefixed_env()
+    app.config.update(settings, SERVER_NAME="shop.example", QUEUE_DISCOVER=())
+    db.init_app(app)
+    queue = Queueing(app, db)
+    app.post("/orders/<text>")(place_order)
+    app.cli.command()(order_and_die)
+    if every := app.config.get("TICK_EVERY"):
+        queue.schedule(jobs.Tick(), every=every)
+    if not settings:
+        prepare_process(app)
+    return app
+
+
+def prepare_process(app):
+    logging.getLogger("flask_queueing.jobs").addHandler(Sentry())
+    signals.job_cancelled.connect(note_cancellation, app)
+    with app.app_context():
+        note("app", "load")
+        if app.config.get("QUERY_AT_START"):
+            db.session.execute(sa.select(Row))
+    if app.config.get("BARE_SYSTEM"):
+        del os.fork, signal.SIGALRM, signal.alarm, signal.setitimer
+    if app.config.get("NEW_RELEASE"):
+
+        class Newcomer(Job):
+            job_name = "newcomer"
+
+            def handle(self):
+                note(self.job_id, "end")
+
+
+def note_cancellation(app, job):
+    with app.app_context():
+        note(job.id, "cancelled")
+
+
+def place_order(text):
+    db.session.add(Row(text=text))
+    handle = jobs.Writer().dispatch()
+    db.session.commit()
+    return handle.id
+
+
+def order_and_die():
+    db.session.add(Row(text="ordered"))
+    print(jobs.Writer().dispatch().id, flush=True)
+    sa.event.listen(db.session(), "after_commit", lambda _: os.kill(os.getpid(), signal.SIGKILL))
+    db.session.commit()

@@ -1,0 +1,29 @@
+from array import array
+
+import pytest
+
+from benchmarks import chaos
+from benchmarks.chaos_app import Unique, charges, db, orders
+
+
+@pytest.mark.parametrize("name", ["postgresql", "redis"])
+def test_the_ledger_balances_after_every_kind_of_fault(name):
+    plan = chaos.Plan(jobs=2000, rounds=1, lease=1, dispatchers=1)
+    ledger = chaos.run(name, plan)
+    assert ledger.committed >= plan.jobs and ledger.faults == len(chaos.FAULTS)
+    assert not any(ledger.violations.values()), ledger
+
+
+@pytest.mark.stores("sqlite")
+def test_the_audit_finds_each_kind_of_violation(store, tmp_path):
+    (runs := tmp_path / "runs").write_bytes(array("q", [2, 3, 3, 4]))
+    with chaos.app_on(store):
+        db.session.execute(orders.insert().values([(1, False), (2, True), (3, True)]))
+        db.session.execute(charges.insert().values([(3,), (3,)]))
+        Unique(1).dispatch()
+        db.session.commit()
+        committed, redelivered, violations = chaos.audit(runs)
+
+    assert (committed, redelivered) == (3, 1)
+    assert violations.pop("outbox entries left") == 0
+    assert set(violations.values()) == {1}

@@ -1,0 +1,66 @@
+import signal
+
+import pytest
+
+from flask_queueing.outbox import PREFIX
+from tests.support import wait_for
+from tests.worker import jobs
+
+pytestmark = pytest.mark.stores("redis")
+
+
+def order(lab):
+    response = lab.app.test_client().post("/orders/ordered")
+    assert response.status_code == 200
+    return lab.watch(response.text)
+
+
+@pytest.mark.private_server
+@pytest.mark.parametrize(("harm", "mend"), [("stop", "start"), ("freeze", "thaw")])
+def test_an_order_placed_while_redis_is_away_gets_its_job_once(lab, harm, mend):
+    lab.work()
+    order(lab).wait_for("end")
+    getattr(lab.store.server, harm)()
+    job = order(lab)
+    assert lab.rows("ordered") == ["", ""]
+    getattr(lab.store.server, mend)()
+
+    job.wait_for("end")
+    wait_for(lambda: not lab.runtime.outbox.waiting(1))
+    lab.wait_until_idle()
+    assert job.rows == ["written"]
+
+
+def test_a_job_outlives_a_web_process_killed_right_after_its_commit(lab):
+    lab.runtime.sql.transact(lambda tx: tx.put(f"{PREFIX}0", "a damaged entry, first in line"))
+    web = lab.cli.spawn("flask", "order-and-die")
+    assert web.wait() == -signal.SIGKILL
+    assert (lab.rows("ordered"), lab.driver.counts()) == ([""], {})
+
+    worker = lab.cli.run("work", "--stop-when-empty")
+    assert lab.watch(web.stdout.strip()).rows == ["written"]
+    assert lab.runtime.sql.scan(PREFIX) == {}
+    assert f"damaged-{PREFIX}0" in worker.stderr and lab.runtime.sql.scan("damaged-")
+
+
+def test_a_relay_that_repeats_does_not_bring_a_finished_job_back(lab, monkeypatch):
+    outbox = lab.runtime.outbox
+    with monkeypatch.context() as dying:
+        dying.setattr(outbox, "remove", lambda keys: None)
+        order(lab)
+    entries = outbox.waiting(10)
+    assert len(entries) == lab.admin.clear() == 1
+
+    outbox.forward(entries)
+    outbox.remove(list(entries))
+    order(lab)
+    outbox.forward(entries)  # by a relay that had read them before they were removed
+    assert lab.count("queued") == 1
+
+
+def test_receipts_expire_soon_once_their_entries_are_gone(lab):
+    for _ in range(20):
+        order(lab)
+    lab.dispatch(jobs.Quick())
+    in_an_hour = lab.driver.now() + 3600
+    assert lab.driver.link.redis.zcount("rq:fq:expiry", in_an_hour, "+inf") == 1
