@@ -1,5 +1,6 @@
 """One call of a job's `handle`: with its middleware, its services and its commit."""
 
+import inspect
 import math
 from collections.abc import Callable, Iterable
 from functools import partial
@@ -7,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from .awaiting import resolve
 from .drivers.base import Driver
-from .errors import QueueError
+from .errors import DefinitionError, QueueError
 from .flows import Runnable, draft
 from .jobs import Queueable, current_run
 from .ledger import Ledger
@@ -59,8 +60,11 @@ class Run:
             return
         call: Callable[[], Any] = self._handle
         for layer in reversed([*self.runtime.middleware, *layers]):
+            if inspect.iscoroutinefunction(layer):
+                problem = "A middleware cannot be async. A plain one wraps async handlers too."
+                raise Fail(DefinitionError(problem))
             call = partial(layer, job, call)
-        resolve(call())
+        call()
         self.commit()
 
     def call_directly(self, job: Queueable) -> Any:

@@ -408,6 +408,7 @@ def test_an_in_memory_database_follows_the_same_rules(make_site):
     for end in (db.session.rollback, db.session.commit):
         raw(INSERT)
         dispatch_each_kind()
+        assert site.queue.find("none") is None  # A look must not end the transaction.
         end()
     site.hurry()
     assert (sorted(ran), notes()) == (EACH_KIND, ["raw"])

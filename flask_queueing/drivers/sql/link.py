@@ -6,6 +6,7 @@ import threading
 import weakref
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import Any, TypeVar
 
 import sqlalchemy as sa
@@ -33,39 +34,53 @@ class Link:
     def __init__(self, app_engine: sa.Engine) -> None:
         self.dialect = dialect_of(app_engine)
         self.address = app_engine.url.set(query={}).render_as_string(hide_password=True)
-        self.in_memory = isinstance(app_engine.pool, sa.StaticPool | sa.SingletonThreadPool)
-        self.app_engine = self.engine = app_engine
+        url = app_engine.url
+        self.in_memory = url.get_backend_name() == "sqlite" and url.database in (
+            None,
+            "",
+            ":memory:",
+        )
+        self.app_engine = app_engine
         self._connecting = threading.local()
         self.dialect.prepare(app_engine)
         sa.event.listen(app_engine, "before_execute", tolerate_existing)
-        if not self.in_memory:
+        pool: sa.Pool
+        if self.in_memory:
+            # The app's one connection is the database, so work inside whatever it has open.
+            pool = sa.NullPool(partial(_Borrowed, app_engine))  # type: ignore[arg-type]
+            self._begin, self._commit = "SAVEPOINT queue", "RELEASE queue"
+            self._rollback = ["ROLLBACK TO queue", self._commit]
+        else:
             sa.event.listen(app_engine, "do_connect", self._limit_waits)
             pool = app_engine.pool.recreate()
             sa.event.listen(pool, "connect", self._use_autocommit)
-            self.engine = sa.Engine(pool, app_engine.dialect, app_engine.url, hide_parameters=True)
-            self.engine.update_execution_options(**app_engine.get_execution_options())
-            sa.event.listen(app_engine, "engine_disposed", self._forget_with_app)
-            weakref.finalize(self, _dispose, self.engine, os.getpid())
-            _links.add(self)
+            self._begin, self._commit, self._rollback = self.dialect.begin, "COMMIT", ["ROLLBACK"]
+        self.engine = sa.Engine(pool, app_engine.dialect, url, hide_parameters=True)
+        self.engine.update_execution_options(**app_engine.get_execution_options())
+        sa.event.listen(app_engine, "engine_disposed", self._forget_with_app)
+        weakref.finalize(self, _dispose, self.engine, os.getpid())
+        _links.add(self)
 
     def run(self, work: Callable[[sa.Connection], T], *, atomic: bool = False) -> T:
         """Run `work`, again after a deadlock or on a connection that had gone stale."""
+        atomic = atomic or self.in_memory
         for tries_left in reversed(range(5)):
             committing = False
             with self.connect() as connection:
                 try:
                     if atomic:
-                        connection.exec_driver_sql(self.dialect.begin)
+                        connection.exec_driver_sql(self._begin)
                     result = work(connection)
                     committing = True
                     if atomic:
-                        connection.exec_driver_sql("COMMIT")
+                        connection.exec_driver_sql(self._commit)
                     connection.commit()
                     return result
                 except BaseException as error:
                     if atomic and not connection.invalidated:
                         with suppress(sa.exc.DBAPIError):
-                            connection.exec_driver_sql("ROLLBACK")
+                            for statement in self._rollback:
+                                connection.exec_driver_sql(statement)
                     if not isinstance(error, sa.exc.DBAPIError):
                         raise
                     stale = error.connection_invalidated and not committing and tries_left == 4
@@ -93,8 +108,7 @@ class Link:
         return StoreUnavailable(self._unavailable(error))
 
     def close(self) -> None:
-        if not self.in_memory:
-            self.engine.dispose()
+        self.engine.dispose()
 
     def _unavailable(self, error: Exception) -> str:
         return (
@@ -117,6 +131,17 @@ class Link:
 
     def _forget_with_app(self, _: sa.Engine) -> None:
         self.close()
+
+
+class _Borrowed:
+    """The connection of an engine's `StaticPool`, whose transaction is not ours to end."""
+
+    def __init__(self, engine: Any) -> None:
+        self.cursor = engine.pool.connection.dbapi_connection.cursor
+
+    def commit(self) -> None: ...
+    def rollback(self) -> None: ...
+    def close(self) -> None: ...
 
 
 def _first_line(error: Exception) -> str:
