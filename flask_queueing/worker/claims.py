@@ -1,5 +1,6 @@
 """Which queue to claim from, and how much."""
 
+import time
 from itertools import count
 
 from ..drivers.base import Poll
@@ -9,6 +10,7 @@ from ..presence import Control
 
 _WORK_PER_CLAIM = 0.008  # seconds
 _MOST = 500
+_POLL_LASTS = 0.03
 
 
 class Claims:
@@ -17,6 +19,8 @@ class Claims:
         self._priority = [name.lower() for name in queues]
         self._last_turn: dict[str, int] = {}
         self._turns = count(1)
+        self._ready: list[str] = []  # at the last poll, and still to have their turn
+        self._polled = 0.0
         self._hints: set[str] = set()
         self._idle_under: Control | None = None  # as of the last poll, if that found no job
 
@@ -24,19 +28,22 @@ class Claims:
         """The queues that this worker may take from, and how long until each has a job."""
         allowed = () if poll.suspended else poll.waits.items()
         waits = {queue: wait for queue, wait in allowed if self._serves(queue, control)}
-        self._idle_under = None if any(wait <= 0 for wait in waits.values()) else control
+        self._ready = [queue for queue, wait in waits.items() if wait <= 0]
+        self._idle_under, self._polled = None if self._ready else control, time.monotonic()
         return waits
 
     def hint(self, queue: str) -> None:
         self._hints.add(queue)
 
     def shortcut(self) -> str | None:
-        """A queue that needs no poll first: the only one to get a job since all were empty."""
+        """A queue to claim from that needs no poll first."""
         hints, self._hints = list(self._hints), set()
         control, self._idle_under = self._idle_under, None
         if control and len(hints) == 1 and hints[0] and self._serves(hints[0], control):
-            return hints[0]
-        return None
+            return hints[0]  # the only one to get a job since all were empty
+        # A poll reads every queue. With many of them, a fresh one serves for the rest of the round.
+        fresh = not self._priority and time.monotonic() - self._polled < _POLL_LASTS
+        return self.choose(self._ready) if fresh and self._ready else None
 
     def choose(self, ready: list[str]) -> str:
         """In the order of `--queue`; without it, the one whose turn was longest ago."""
@@ -44,6 +51,7 @@ class Claims:
             return min(ready, key=lambda queue: self._priority.index(queue.lower()))
         queue = min(ready, key=lambda queue: self._last_turn.get(queue, 0))
         self._last_turn[queue] = next(self._turns)
+        self._ready = [other for other in self._ready if other != queue]
         return queue
 
     def learn(self, ended: list[Ended]) -> None:
