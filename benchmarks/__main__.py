@@ -12,7 +12,7 @@ from importlib.metadata import distributions
 from tests.support import STORES
 
 from .report import Run
-from .sections import commands, comparison, fairness, features, footprint, orders
+from .sections import commands, comparison, dashboard, fairness, features, footprint, orders
 
 GROUPS = {
     "peers": [
@@ -24,6 +24,7 @@ GROUPS = {
         footprint.idle,
     ],
     "backlog": [footprint.waiting, footprint.delayed, footprint.failed],
+    "dashboard": [dashboard.pages, dashboard.metrics],
     "wide": [features.features, commands.commands, fairness.fairness],
 }
 SECTIONS = {section.__name__: section for group in GROUPS.values() for section in group}

@@ -90,5 +90,7 @@ def act(visit: "Visit") -> ResponseReturnValue:
     home, back = visit.link("overview"), visit.text("back")
     if not (back.startswith(home) and _LOCAL_ADDRESS.fullmatch(back)):
         back = home
+    if name == "delete" and back == visit.link("job", job_id=target):
+        back = visit.link("jobs", state="failed")
     report = urlencode({"did": name, **done._asdict()})
     return redirect(f"{back}{'&' if '?' in back else '?'}{report}", 303)

@@ -15,7 +15,8 @@ def when(moment: float | datetime, now: float) -> Markup:
     if not isinstance(moment, datetime):
         moment = datetime.fromtimestamp(moment, UTC)
     ahead = moment.timestamp() - now
-    gap = duration(abs(ahead) // 1)
+    unit = 60 if abs(ahead) >= 60 else 1
+    gap = duration(abs(ahead) // unit * unit)
     text = "just now" if abs(ahead) < 1 else f"in {gap}" if ahead > 0 else f"{gap} ago"
     return Markup('<time datetime="{}" title="{}">{}</time>').format(
         moment.isoformat(timespec="seconds"), f"{moment:%a %d %b %Y, %H:%M:%S} UTC", text

@@ -1,9 +1,8 @@
 """What each page shows."""
 
 from dataclasses import replace
-from pathlib import Path
 
-from flask import abort, redirect, send_from_directory
+from flask import abort, redirect
 from flask.typing import ResponseReturnValue
 
 from ..flows import connection_of
@@ -11,7 +10,7 @@ from ..monitoring import alerts, recent
 from ..monitoring.overview import Overview
 from ..monitoring.series import SPANS, Span
 from ..settle import FAILURE
-from . import charts
+from . import assets, charts
 from .listing import PAGE, STATES, TABS, Place, Query, list_jobs, neighbours
 from .visit import Visit
 
@@ -115,9 +114,7 @@ def metrics(visit: Visit) -> ResponseReturnValue:
 
 
 def asset(visit: Visit) -> ResponseReturnValue:
-    response = send_from_directory(Path(__file__).with_name("static"), visit.path["filename"])
-    response.cache_control.private = True
-    return response
+    return assets.send(visit.path["filename"])
 
 
 def _figures(visit: Visit, span: Span, queue: str = "", job: str = "") -> Overview:

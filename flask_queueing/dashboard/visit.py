@@ -14,7 +14,7 @@ from ..monitoring import census
 from ..monitoring.backlog import Backlog
 from ..monitoring.history import totals
 from ..runtime import Runtime
-from . import formats, guard
+from . import assets, formats, guard
 from .actions import ACTIONS
 
 _PATH_VALUES = ("job_id", "filename", "action")  # Any other belongs to the app's URL prefix.
@@ -72,6 +72,9 @@ class Visit:
     def link(self, page: str, **values: Any) -> str:
         prefix = {name: value for name, value in self.path.items() if name not in _PATH_VALUES}
         return url_for(f".{page}", **prefix | {name: v for name, v in values.items() if v})
+
+    def asset(self, filename: str) -> str:
+        return self.link("asset", filename=filename, v=assets.VERSION)
 
     def here(self, **changes: Any) -> str:
         """This page's address, with some of its values changed."""

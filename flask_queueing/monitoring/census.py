@@ -10,6 +10,7 @@ from ..message import State
 Counts = dict[str, dict[State, int]]
 
 _KEY, _TURN = "census", "census:turn"
+_SHORTEST_REST = 1
 _LONGEST_COUNT = 30  # seconds, after which whoever is counting is taken to have died
 
 
@@ -41,7 +42,7 @@ def retake(driver: Driver) -> None:
     def store(tx: Transaction) -> None:
         tx.load([_KEY, _TURN])
         tx.put(_KEY, Census(counts, tx.now - seconds), 86400)
-        tx.put(_TURN, True, 9 * seconds + 1)
+        tx.put(_TURN, True, max(9 * seconds, _SHORTEST_REST))
 
     if not driver.get(_TURN, bool) and driver.transact(take_turn):
         started = time.monotonic()

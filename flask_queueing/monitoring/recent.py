@@ -61,4 +61,4 @@ def append(tx: Transaction, entries: list[Recent]) -> None:
 def read(driver: Driver) -> list[Recent]:
     """Latest first."""
     entries = (entry for page in driver.records(HEAD, _Page).values() for entry in page.entries)
-    return sorted(entries, key=lambda entry: -entry.ended)[:KEPT]
+    return sorted(entries, key=lambda entry: (entry.ended, entry.id), reverse=True)[:KEPT]

@@ -1,0 +1,9 @@
+"""The app with a worker that records no metrics, to compare with."""
+
+from flask_queueing.metrics import Recorder
+
+from .ours import app, dispatch_many, install
+
+__all__ = ["app", "dispatch_many", "install"]
+
+Recorder.record = lambda self, attempts, skew: None
