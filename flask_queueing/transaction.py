@@ -25,6 +25,7 @@ _LOCKING_READ = re.compile(r"\bfor\s+(no\s+key\s+|key\s+)?(update|share)\b", re.
 
 # Not `sa.event.contains`, which goes by id() and so takes a new session for one that is gone.
 _watched: "weakref.WeakSet[SQLAlchemy]" = weakref.WeakSet()
+_other_binds: "weakref.WeakSet[sa.Engine]" = weakref.WeakSet()  # those without the queue's tables
 
 
 class Deferred(Protocol):
@@ -68,6 +69,7 @@ def watch(db: "SQLAlchemy") -> None:
     """Listen to the sessions of `db` and, in an app context, to that app's engines."""
     for engine in db.engines.values():
         sa.event.listen(engine, "before_cursor_execute", _note_statement)
+    _other_binds.update(engine for key, engine in db.engines.items() if key is not None)
     if db in _watched:
         return
     _watched.add(db)
@@ -191,7 +193,7 @@ def _stage(session: Session, *_: object) -> None:
     state = _state(session)
     if not (state.committing and state.waiting and state.courier):
         return
-    if state.written - {session.get_bind().engine}:
+    if any(engine in _other_binds for engine in state.written):
         return  # Binds commit one by one, so a job stored now could start before its data is there.
     items = [item for _, item in state.waiting]
     # If this raises, the items still wait, so the data cannot be committed without them.

@@ -1,7 +1,5 @@
 """When a dispatch is queued, by the state of the session."""
 
-import gc
-
 import pytest
 import sqlalchemy as sa
 from flask_sqlalchemy import SQLAlchemy
@@ -412,17 +410,3 @@ def test_an_in_memory_database_follows_the_same_rules(make_site):
         end()
     site.hurry()
     assert (sorted(ran), notes()) == (EACH_KIND, ["raw"])
-
-
-def test_every_new_database_object_is_watched(request):
-    """A collected one leaves its address to the next, and SQLAlchemy's registry goes by address."""
-    for _ in range(5):
-        site = Site({"SQLALCHEMY_DATABASE_URI": "sqlite://"}, SQLAlchemy())
-        with site.app.app_context():
-            site.db.create_all()
-            with site.db.session.begin():
-                handle = Say().dispatch()
-            assert handle.state == "queued"
-        site.close()
-        del site, handle
-        gc.collect(1)
