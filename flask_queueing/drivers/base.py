@@ -190,7 +190,7 @@ class Driver(ABC):
         """Look at a window of the jobs in a state; return the ids that fit, and the window's size.
 
         Jobs that are still to end come queue by queue, next first; the others, latest first.
-        `matcher` says which ids fit `text`.
+        Under a label, they are in the order of their ids. `matcher` says which ids fit `text`.
         """
 
     def glance(self, ids: Collection[str]) -> list[tuple[str, float]]:

@@ -7,17 +7,20 @@ from typing import Any, TypeVar
 
 import sqlalchemy as sa
 
+from ...batching import chunks
 from ...message import Message, State, Stored
 from ..base import ENDED, KEPT, Driver, Poll, Transaction, matcher
 from .link import Link
 from .session import SqlSession
 from .statements import Statements, earliest_per_queue
-from .tables import WAITING, Tables
+from .tables import Tables
+from .windows import Window, in_state
 
 T = TypeVar("T")
 
 _PURGE = 1000
 _QUICK_COUNT = 20_000
+_LONGEST_LIST = 500  # From 1,000 values, MariaDB may scan the table instead of using the key.
 _AFTER_ALL = "\U0010ffff"  # sorts after any text that could follow a prefix
 
 
@@ -87,7 +90,7 @@ class SqlDriver(Driver):
         query = sa.union_all(
             *(
                 sa.select(j.queue, sa.literal(state), sa.func.count())
-                .where(self._in_state(state))
+                .where(in_state(self.tables.jobs, self.dialect, state))
                 .group_by(j.queue)
                 for state in states
             )
@@ -116,24 +119,19 @@ class SqlDriver(Driver):
         label: str | None = None,
         text: str = "",
     ) -> tuple[list[str], int]:
-        j, fits = self.tables.jobs.c, matcher(text)
-        order = (j.due.desc(), j.id.desc()) if state in ENDED else (j.queue, j.due, j.id)
-        window = sa.select(j.id).where(self._in_state(state)).order_by(*order)
-        if queue is not None:
-            window = window.where(j.queue == queue)
-        if label is not None:
-            window = window.where(j.label == label)
-        window = window.offset(offset).limit(limit)
-        if not text:
-            ids = [job_id for (job_id,) in self._select(window, planned=True)]
-            return ids, len(ids)
-        rows = self._select(window.add_columns(j.title), planned=True)
-        return [job_id for job_id, title in rows if fits(job_id, title)], len(rows)
+        window = Window(self.tables.jobs, self.dialect, state, queue, label, titles=bool(text))
+        rows = self.link.run(
+            lambda connection: window.read(connection, offset, limit),
+            atomic=self.dialect.plans_by_statistics,
+        )
+        fits = matcher(text)
+        return [row[0] for row in rows if not text or fits(*row)], len(rows)
 
     def glance(self, ids: Collection[str]) -> list[tuple[str, float]]:
         j = self.tables.jobs.c
-        query = sa.select(j.title, j.due).where(j.id.in_(ids))
-        return [(title, due) for title, due in self._select(query, planned=True)]
+        query = sa.select(j.title, j.due).where(j.id.in_(sa.bindparam("ids", expanding=True)))
+        lists = chunks(ids, _LONGEST_LIST)
+        return [row for some in lists for row in self._select(query, {"ids": some}, planned=True)]
 
     def purge(self) -> bool:
         jobs, records, clock = self.tables.jobs, self.tables.records, self.dialect.clock
@@ -201,12 +199,6 @@ class SqlDriver(Driver):
             delete = key.table.delete().where(key.in_(keys), condition)
             self.link.run(lambda connection: connection.execute(delete), atomic=True)
         return len(keys)
-
-    def _in_state(self, state: State) -> sa.ColumnElement[bool]:
-        j, clock = self.tables.jobs.c, self.dialect.clock
-        if state in ("queued", "delayed"):
-            return (j.state == WAITING) & (j.due <= clock if state == "queued" else j.due > clock)
-        return (j.state == state) & (j.due > clock) if state in KEPT else j.state == state
 
 
 def _starts_with(column: sa.ColumnElement[str], prefix: str) -> sa.ColumnElement[bool]:
