@@ -47,7 +47,7 @@ services:
     command: [flask, queue, work, --processes=2]
     stop_grace_period: 630s # Above the longest job's timeout: the monthly report's 600 s.
     healthcheck:
-      test: [CMD, flask, queue, health]
+      test: [CMD, flask, queue, health, --local]
       interval: 30s
       timeout: 15s
       start_period: 15s

@@ -15,6 +15,7 @@ from .runtime import Runtime
 from .settle import settle
 
 _MOST_ROUNDS = 10_000
+_PURGE_EVERY = 60
 
 
 class InlineWorker:
@@ -22,6 +23,7 @@ class InlineWorker:
         self.driver = driver
         self._runtime = runtime
         self._tokens = count()
+        self._purge_at = time.monotonic() + _PURGE_EVERY
         self._thread = threading.local()
 
     def drain(self) -> int:
@@ -53,6 +55,9 @@ class InlineWorker:
                 driver.skipped += polled[queue]
             if rounds > _MOST_ROUNDS:
                 raise QueueError(f"Jobs remain after {rounds:,} rounds. Does one queue itself?")
+        if time.monotonic() > self._purge_at:
+            self._purge_at = time.monotonic() + _PURGE_EVERY
+            driver.purge()
         return attempts
 
     def _run(self, executor: Executor, job: Stored) -> bool:

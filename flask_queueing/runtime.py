@@ -66,6 +66,8 @@ class Runtime:
         self._lock = threading.RLock()
         if db is not None:
             self._drivers["database"] = SqlDriver(db.engine, define_tables(db.metadata))
+        if self.settings.connection == "redis":
+            self.real_driver("redis")  # It connects later. No request should wait for the import.
 
     def driver(self, connection: str | None = None) -> Driver:
         if self.fake is not None:

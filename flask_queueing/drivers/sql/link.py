@@ -53,6 +53,7 @@ class Link:
         else:
             sa.event.listen(app_engine, "do_connect", self._limit_waits)
             pool = app_engine.pool.recreate()
+            pool._reset_on_return = sa.pool.reset_none  # `run` leaves nothing to roll back.
             sa.event.listen(pool, "connect", self._use_autocommit)
             self._begin, self._commit, self._rollback = self.dialect.begin, "COMMIT", ["ROLLBACK"]
         self.engine = sa.Engine(pool, app_engine.dialect, url, hide_parameters=True)
