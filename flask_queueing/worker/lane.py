@@ -56,7 +56,7 @@ class Lane:
         self.started_up = False
         self.has_worked = False
         self.current: Current | None = None
-        self.last_heard = 0.0  # when it was given a claim or last read of it, by `time.monotonic`
+        self._given_at: float | None = None  # until the child begins on the claim
         self._socket, self._journal = child.channels[index]
         self._tell = tell
         self._claims: SimpleQueue[list[Stored] | None] = SimpleQueue()
@@ -67,8 +67,13 @@ class Lane:
         self._selector.register(child.exit_signal, selectors.EVENT_READ)
         threading.Thread(target=self._serve, daemon=True).start()
 
+    @property
+    def unanswered_for(self) -> float:
+        given_at = self._given_at
+        return 0 if given_at is None else time.monotonic() - given_at
+
     def give(self, jobs: list[Stored]) -> None:
-        self.token, self.has_worked, self.last_heard = jobs[0].token, True, time.monotonic()
+        self.token, self.has_worked, self._given_at = jobs[0].token, True, time.monotonic()
         self._claims.put(jobs)
 
     def cancel(self, job_id: str) -> None:
@@ -89,12 +94,11 @@ class Lane:
             self._follow(deadline)
 
     def _follow(self, deadline: float) -> None:
-        begun = False
         while True:
             alive = self._wait(self._patience(deadline))
             news, now = News(self), time.monotonic()  # The clock first: see `Entry`.
             for entry in self._read_journal():
-                begun, self.last_heard = True, now
+                self._given_at = None
                 self._note(entry, news)
             if not alive and not news.free:
                 self._note_death(news)
@@ -102,7 +106,7 @@ class Lane:
                 self._hand_back(news, keep=0)
                 return self._tell(news)
             if now > deadline:
-                self._hand_back(news, keep=0 if begun else 1)
+                self._hand_back(news, keep=0 if self._given_at is None else 1)
             if (current := self.current) and current.seconds > current.timeout:
                 current.killed_for = current.killed_for or "timeout"
                 self.child.kill()
@@ -151,7 +155,7 @@ class Lane:
             news.free = self.started_up = True
 
     def _note_death(self, news: News) -> None:
-        current, self.current, news.free = self.current, None, True
+        current, self.current, self._given_at, news.free = self.current, None, None, True
         if current is None:
             return
         if current.killed_for == "timeout":

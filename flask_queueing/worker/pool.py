@@ -102,5 +102,4 @@ def _is_wedged(lanes: list[Lane]) -> bool:
     """No timeout covers a child between jobs, where a thread that a job left behind can hang it."""
     if lanes[0].child.killed or any(lane.current for lane in lanes):
         return False
-    silence = time.monotonic() - max(lane.last_heard for lane in lanes)
-    return silence > _ANSWER_WITHIN and any(lane.token for lane in lanes)
+    return any(lane.unanswered_for > _ANSWER_WITHIN for lane in lanes)
