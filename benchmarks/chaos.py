@@ -84,7 +84,10 @@ class Chaos:
         self.runs.with_name(CALM).touch()
         with suppress(TimeoutError):  # The audit says what is stuck.
             self._wait_until(lambda: all(each.returncode == 0 for each in self._dispatchers))
-            self._wait_until(lambda: not any(leftovers().values()))
+            self._wait_until(lambda: not any(leftovers().values()) and not self.orphans())
+
+    def orphans(self):
+        return sum(len(process.descendants()) for process in self._killed)
 
     def _wait_until(self, condition):
         """Meanwhile, be the process manager."""
@@ -214,7 +217,7 @@ def run(store_name, plan):
             chaos.rage()
             chaos.drain()
             committed, redelivered, violations = audit(runs)
-        violations["workers that quit"] = chaos.quitters
+            violations |= {"workers that quit": chaos.quitters, "orphans": chaos.orphans()}
         seconds = round(time.monotonic() - started)
         return Ledger(committed, chaos.faults, seconds, redelivered, violations)
 

@@ -1,4 +1,4 @@
-"""The app that these tests' workers run. Its settings come from `FLASK_*` variables."""
+"""The app that these tests' workers run."""
 
 import logging
 import os
@@ -23,17 +23,20 @@ class Sentry(logging.Handler):
 
 
 def create_app(**settings):
+    """A test passes `settings`. A process that it starts reads them from its environment."""
     app = Flask(__name__)
     app.config.from_prefixed_env()
     app.config.update(settings, SERVER_NAME="shop.example", QUEUE_DISCOVER=())
     db.init_app(app)
     queue = Queueing(app, db)
     app.post("/orders/<text>")(place_order)
+    if settings:
+        app.register_blueprint(queue.dashboard(authorize=lambda: True), url_prefix="/queue")
+    else:
+        prepare_process(app)
     app.cli.command()(order_and_die)
     if every := app.config.get("TICK_EVERY"):
         queue.schedule(jobs.Tick(), every=every)
-    if not settings:
-        prepare_process(app)
     return app
 
 

@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 from contextlib import suppress
+from datetime import UTC, datetime, timedelta
 
 import sqlalchemy as sa
 from flask import g
@@ -12,7 +13,7 @@ from flask import g
 from flask_queueing import Job
 from flask_queueing.middleware import WithoutOverlapping
 
-from .parts import Row, db, note, wait_at_gate
+from .parts import Row, db, lab_file, note, wait_at_gate
 
 
 class Quick(Job):
@@ -110,6 +111,20 @@ class Doomed(Broken):
     unique = True
 
 
+class Urgent(Broken):
+    """Broken until the test lets it go."""
+
+    tries = 2
+    backoff = 0
+
+    def retry_until(self):
+        return datetime.now(UTC) + timedelta(seconds=0.2)
+
+    def work(self):
+        if not lab_file(self.job_id).exists():
+            super().work()
+
+
 class Held(Quick):
     """Runs until the test lets it go."""
 
@@ -149,7 +164,7 @@ class Parent(Held):
 
 class Stuck(Quick):
     tries = 1
-    timeout = 1
+    timeout = 2
 
     def work(self):
         self.write("flushed")

@@ -90,7 +90,8 @@ class Lab(ExitStack):
             counts = self.driver.counts().get("default", {})
             return not counts.keys() & {"queued", "delayed", "running"}
 
-        wait_for(idle, explain=lambda: f"an empty queue, not {self.driver.counts()}")
+        # Twice, because on Redis the states are not counted in one instant.
+        wait_for(lambda: idle() and idle(), explain=lambda: f"an end to {self.driver.counts()}")
 
     def transcript(self):
         return "\n".join(f"{p.command[1:]}\n{p.output[-3000:]}" for p in self.cli.processes)

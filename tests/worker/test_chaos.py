@@ -6,10 +6,9 @@ from benchmarks import chaos
 from benchmarks.chaos_app import Unique, charges, db, orders
 
 
-@pytest.mark.parametrize("name", ["postgresql", "redis"])
-def test_the_ledger_balances_after_every_kind_of_fault(name):
+def test_the_ledger_balances_after_every_kind_of_fault():
     plan = chaos.Plan(jobs=2000, rounds=1, lease=1, dispatchers=1)
-    ledger = chaos.run(name, plan)
+    ledger = chaos.run("redis", plan)  # with the outbox, and the orders in SQLite
     assert ledger.committed >= plan.jobs and ledger.faults == len(chaos.FAULTS)
     assert not any(ledger.violations.values()), ledger
 

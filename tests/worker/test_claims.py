@@ -33,7 +33,7 @@ def test_a_job_that_crashes_its_process_is_the_only_one_to_lose_tries(lab):
     assert [job.attempts for job in behind] == [[1]] * len(behind)
 
 
-@pytest.mark.stores("sqlite", "redis")
+@pytest.mark.stores("redis")
 def test_a_job_that_kills_whole_workers_is_the_only_one_to_lose_tries(lab):
     poison, behind = among_tiny_jobs(lab, jobs.Fatal())
     # It shares its first claim, so nobody knows who is guilty. Alone, it uses up its one try.

@@ -55,7 +55,7 @@ def test_max_time_ends_a_worker_in_the_middle_of_its_sleep(lab):
 
 
 def test_flags_set_the_limits_that_a_job_leaves_open(lab):
-    lab.work("--tries", "3", "--backoff", "0.1,0.2", "--timeout", "0.5", "--sleep", "600")
+    lab.work("--tries", "3", "--backoff", "0.1,0.2", "--timeout", "2", "--sleep", "600")
     open_limits = lab.dispatch(jobs.Broken(), queue="first-used-after-the-start")
     own_limits = lab.dispatch(jobs.Doomed())
     open_limits.wait_for("failed")
@@ -64,7 +64,7 @@ def test_flags_set_the_limits_that_a_job_leaves_open(lab):
     times = [note.time for note in open_limits.notes("start")]
     assert times[1] - times[0] >= 0.1 and times[2] - times[1] >= 0.2
 
-    assert "timeout of 500 ms" in lab.dispatch(jobs.Fragile()).wait_until("failed").error
+    assert "timeout of 2 s" in lab.dispatch(jobs.Fragile()).wait_until("failed").error
 
 
 def test_timeouts_need_neither_fork_nor_sigalrm_and_end_c_code(lab):

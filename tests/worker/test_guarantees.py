@@ -11,6 +11,7 @@ from flask_queueing.worker.heartbeat import PULSE
 from tests.support import STORES, is_alive, wait_for
 from tests.worker import jobs
 from tests.worker.lab import LEASE
+from tests.worker.parts import Row, db
 
 
 @pytest.fixture(scope="module", params=STORES)
@@ -21,7 +22,7 @@ def lab(request, lasting_lab):
 
 
 def test_four_workers_run_each_job_once_while_orders_are_placed(lab):
-    crew = lab.crew(4)
+    earlier, complaints = len(lab.diary("end")), {worker: worker.stderr for worker in lab.crew(4)}
     with ThreadPoolExecutor(2) as shoppers:
         orders = shoppers.map(lambda n: lab.app.test_client().post(f"/orders/{n}"), range(40))
         lab.dispatch_many(jobs.Quick() for _ in range(460))
@@ -30,9 +31,9 @@ def test_four_workers_run_each_job_once_while_orders_are_placed(lab):
 
     assert {response.status_code for response in responses} == {200}
     assert [lab.watch(response.text).rows for response in responses] == [["written"]] * 40
-    ended = [note.subject for note in lab.diary("end")]
-    assert len(ended) == len(set(ended)) >= 500
-    assert [worker.stderr for worker in crew] == [""] * len(crew)
+    ended = [note.subject for note in lab.diary("end")[earlier:]]
+    assert len(ended) == len(set(ended)) == 500
+    assert {worker: worker.stderr for worker in complaints} == complaints
 
 
 def test_many_workers_fire_each_slot_of_a_schedule_once(lab):
@@ -53,6 +54,42 @@ def test_raising_rolls_an_attempt_back_and_returning_commits_it(lab):
     assert (dropped.attempts, sent.attempts) == ([], [1])
 
 
+@pytest.mark.parametrize(("ending", "runs"), [("commit", 5), ("rollback", 0)])
+def test_workers_see_nothing_that_waits_for_a_commit(lab, ending, runs):
+    lab.crew(1)
+    text = f"awaiting {ending}"
+    with lab.app.app_context():
+        db.session.add(Row(text="an order"))
+        job = jobs.Insert(text)
+        for item in (job, Chain(job, job), Batch([job])):
+            item.dispatch()
+        job.dispatch(delay=0.01)
+        lab.dispatch(jobs.Quick(), delay=0.05).wait_for("end")
+        assert lab.rows(text) == []
+        getattr(db.session, ending)()
+    lab.wait_until_idle()
+    assert len(lab.rows(text)) == runs
+
+
+def test_a_retry_from_the_cli_and_the_dashboard_at_once_is_one_run_past_the_deadline(lab):
+    lab.crew(1)
+    job = lab.dispatch(jobs.Urgent(), delay=0.3)
+    job.wait_for("failed")
+    assert job.attempts == [1]  # Its deadline has cost it the second try.
+    job.let_go()
+    browser = lab.app.test_client()
+    browser.get(f"/queue/jobs/{job.id}")
+    form = {"target": job.id, "queue_csrf": browser.get_cookie("queue_csrf", "shop.example").value}
+
+    with ThreadPoolExecutor() as people:
+        click = people.submit(browser.post, "/queue/actions/retry", data=form)
+        lab.command("retry", job.id)
+    assert click.result().status_code == 303
+    job.wait_for("end")
+    lab.wait_until_idle()
+    assert job.attempts == [1, 1]
+
+
 def test_the_last_try_stores_the_failure_frees_the_lock_and_calls_the_hook_once(lab):
     lab.crew(1)
     job = lab.dispatch(jobs.Doomed())
@@ -63,7 +100,7 @@ def test_the_last_try_stores_the_failure_frees_the_lock_and_calls_the_hook_once(
     assert 'raise ValueError("out of paper")' in info.traceback
     assert [note.error for note in job.notes("failed")] == ["ValueError"]
     assert job.rows == ["failed"]
-    lab.dispatch(jobs.Doomed()).wait_for("failed")
+    lab.dispatch(jobs.Doomed()).wait_until("failed")
 
 
 def test_a_timeout_ends_the_job_with_its_writes_and_its_programs(lab):
@@ -72,7 +109,7 @@ def test_a_timeout_ends_the_job_with_its_writes_and_its_programs(lab):
     assert job.wait_for("failed").error == "JobTimedOut"
     lab.wait_until_idle()
 
-    assert job.info.error == "JobTimedOut: The job was killed at its timeout of 1 s."
+    assert job.info.error == "JobTimedOut: The job was killed at its timeout of 2 s."
     assert job.rows == ["failed"]
     spawned = job.wait_for("spawned")
     wait_for(lambda: not any(map(is_alive, [spawned.pid, *spawned.pids])))
@@ -102,6 +139,8 @@ def test_a_renamed_class_and_a_corrupt_payload_fail_readably_beside_a_good_job(l
     listing = lab.command("failed", "--json")
     assert renamed.id in listing.stdout and corrupt.id in listing.stdout
     assert lab.command("status").exit_code == 0
+    for page in ("", f"jobs/{renamed.id}", f"jobs/{corrupt.id}"):
+        assert lab.app.test_client().get(f"/queue/{page}").status_code == 200
 
 
 def test_a_worker_that_thaws_after_its_lease_cannot_overwrite_the_newer_attempt(lab):

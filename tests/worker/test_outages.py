@@ -56,4 +56,5 @@ def check_that_nothing_ran_twice(lab, crew, spanning, ending):
     lab.dispatch(jobs.Quick(), delay=LEASE / 2).wait_for("end")  # time for a wrong rescue
     assert spanning.finish().result == 1
     assert spanning.attempts == ending.attempts == [1]
-    assert all(worker.running and "Traceback" not in worker.output for worker in crew)
+    for worker in crew:
+        assert worker.running and "Traceback" not in worker.output

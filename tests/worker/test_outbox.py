@@ -16,19 +16,20 @@ def order(lab):
 
 
 @pytest.mark.private_server
-@pytest.mark.parametrize(("harm", "mend"), [("stop", "start"), ("freeze", "thaw")])
-def test_an_order_placed_while_redis_is_away_gets_its_job_once(lab, harm, mend):
+def test_an_order_placed_while_redis_is_silent_or_down_gets_its_job_once(lab):
+    server = lab.store.server
     lab.work()
     order(lab).wait_for("end")
-    getattr(lab.store.server, harm)()
-    job = order(lab)
-    assert lab.rows("ordered") == ["", ""]
-    getattr(lab.store.server, mend)()
+    server.freeze()
+    while_silent = order(lab)
+    server.kill()
+    while_down = order(lab)
+    server.start()
 
-    job.wait_for("end")
     wait_for(lambda: not lab.runtime.outbox.waiting(1))
     lab.wait_until_idle()
-    assert job.rows == ["written"]
+    assert len(lab.rows("ordered")) == 3
+    assert while_silent.rows == while_down.rows == ["written"]
 
 
 def test_a_job_outlives_a_web_process_killed_right_after_its_commit(lab):

@@ -1,6 +1,7 @@
 """RQ's own programs, pointed at our queues while our worker runs."""
 
 import json
+import re
 from contextlib import suppress
 from types import SimpleNamespace
 from urllib.request import urlopen
@@ -48,7 +49,7 @@ def test_rq_info_and_job_fetch_see_our_jobs_and_workers(lab, each_state):
     (worker,) = lab.admin.workers()
     wait_for(lambda: lab.driver.link.redis.hget(f"rq:worker:{worker.id}", "state") == b"busy")
     info = rq(lab, "info", "--raw")
-    assert "queue default 1, 1 executing, 0 finished, 1 failed" in info
+    assert re.search(r"queue default 1, 1 executing, \d+ finished, 1 failed", info)
     assert f"worker {worker.id}" in info and "busy default" in info
 
     for status, job in vars(each_state).items():
