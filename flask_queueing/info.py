@@ -10,7 +10,7 @@ from .drivers.base import KEPT
 from .message import Attempt, Body, Failure, State, Stored
 from .plans import BatchRecord
 from .presence import WORKER, WorkerInfo, worker_of
-from .readable import arguments_of
+from .readable import arguments_of, split_title
 
 if TYPE_CHECKING:
     from .admin import Admin
@@ -49,7 +49,7 @@ class JobInfo:
     @property
     def models(self) -> str:
         """The models among its arguments: "Order:42 User:7"."""
-        return self.title.partition(" ")[2]
+        return split_title(self.title)[1]
 
     @property
     def held(self) -> bool:

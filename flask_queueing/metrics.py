@@ -11,6 +11,10 @@ from .monitoring import recent
 from .monitoring.series import BOUNDS, SPANS, TOTAL, Series, Slice
 from .outcome import Outcome
 
+# An app that makes up queue names, say one for each customer, must not grow the records for ever.
+_MOST_SERIES = 500
+_OVERFLOW = "(other) (other)"
+
 
 class Recorder:
     def __init__(self) -> None:
@@ -56,7 +60,9 @@ class Recorder:
             for key, ttl in keys.items():
                 stored = tx.get(key, Slice) or {}
                 for (queue, job), new in series.items():
-                    stored.setdefault(f"{queue} {job}", Series()).add(new)
+                    name = f"{queue} {job}"
+                    fits = name in stored or len(stored) < _MOST_SERIES
+                    stored.setdefault(name if fits else _OVERFLOW, Series()).add(new)
                 tx.put(key, stored, ttl)
             recent.append(tx, entries)
 

@@ -1,6 +1,7 @@
 """A job's stored arguments as people read them. No model is loaded, and no class looked up."""
 
 import json
+import re
 from contextlib import suppress
 from typing import Any
 
@@ -25,6 +26,12 @@ def models_of(body: Body) -> list[str]:
         with suppress(*_DAMAGED):
             _plain(msgspec.json.decode(body.args), models)
     return models
+
+
+def split_title(title: str) -> tuple[str, str]:
+    """A job's name, which `job_name` may have given spaces, and its models."""
+    name, *models = re.split(r" (?=\w+:)", title, maxsplit=1)
+    return name, "".join(models)
 
 
 def _plain(packed: Any, models: list[str]) -> Any:

@@ -47,7 +47,7 @@ def create_blueprint(authorize: Callable[[], object], connection: str | None) ->
                 return view(visit)
             except QueueError as error:
                 status = 503 if isinstance(error, StoreUnavailable) else 500
-                return visit.problem("The queue cannot be reached", str(error)), status
+                return visit.problem("This page cannot be shown", str(error)), status
 
         blueprint.add_url_rule(rule, view.__name__, serve, methods=[method])
 

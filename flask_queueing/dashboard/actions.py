@@ -44,7 +44,7 @@ def _job(verb: Callable[[Admin, list[str]], list[str]], admin: Admin, job_id: st
 
 def _failures(verb: Callable[[Admin, list[str]], list[str]], admin: Admin, group: str) -> Done:
     deadline = time.monotonic() + _PATIENCE
-    # Oldest first, so that a second press does not begin with those that have failed again.
+    # Oldest first, in case there is no time for all.
     ids = admin.ids("failed", label=None if group == "*" else FAILURE + group)[::-1]
     acted, left = 0, len(ids)
     for some in chunks(ids, _AT_ONCE):

@@ -28,6 +28,7 @@ def clock(moment: float, zone: tzinfo) -> str:
 
 
 FILTERS: dict[str, Callable[..., Any]] = {
+    "amount": lambda number: f"{round(number, 2):,.15g}",
     "clock": clock,
     "count": count,
     "digest": digest,

@@ -37,7 +37,7 @@ class Query:
         """`Order #42` and `order 42` mean `Order:42`. A word that names a queue picks it."""
         text = unicodedata.normalize("NFKC", typed)
         text = re.sub(r"\d", lambda digit: str(int(digit[0])), text)
-        words = re.sub(r"(?<=\w)\s*[:#]\s*(?=\S)", ":", text).split()
+        words = re.sub(r"(?<!\S)(\w+)\s*[:#]\s*(\S+)", r"\1:\2", text).split()
         by_name = {name.lower(): name for name in queues}
         queue = next((by_name[word.lower()] for word in words if word.lower() in by_name), None)
         rest = [word.rstrip(",") for word in words if word.lower() not in by_name]

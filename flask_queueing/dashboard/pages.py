@@ -66,6 +66,8 @@ def job(visit: Visit) -> ResponseReturnValue:
 
 def failures(visit: Visit) -> str:
     admin, start = visit.admin, visit.number("start")
+    # A large store's count may be from before the failures were dealt with.
+    counted = visit.census.total("failed") if visit.census.taken is None else 0
     sizes = admin.failure_groups()
     labels = sorted(sizes, key=lambda label: (-sizes[label], label))[start:]
     groups = [
@@ -74,8 +76,6 @@ def failures(visit: Visit) -> str:
         for latest in admin.load(admin.driver.browse("failed", 0, 1, label=label)[0])
     ]
     grouped = sum(sizes.values())
-    # A large store's count may be from before the failures were dealt with.
-    counted = visit.census.total("failed") if visit.census.taken is None else 0
     return visit.render(
         "failures",
         groups=groups,

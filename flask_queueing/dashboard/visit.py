@@ -19,6 +19,7 @@ from .actions import ACTIONS
 
 _PATH_VALUES = ("job_id", "filename", "action")  # Any other belongs to the app's URL prefix.
 _QUERY_VALUES = ("span", "queue", "job", "state", "q", "group", "start", "skip")
+_JOINERS = "\u200c\u200d"  # invisible, but part of Persian words
 
 # Not the app's environment: its context processors, filters and syntax are no concern of ours.
 _templates = Environment(
@@ -63,8 +64,8 @@ class Visit:
 
     def text(self, name: str) -> str:
         """A value of the query or the form, without what no store would take."""
-        value = request.values.get(name, "")[:2000]
-        return "".join(c if c.isprintable() else " " * c.isspace() for c in value).strip()
+        value = " ".join(request.values.get(name, "")[:2000].split())
+        return "".join(c for c in value if c.isprintable() or c in _JOINERS).strip()
 
     def number(self, name: str) -> int:
         return min(max(request.args.get(name, 0, type=int), 0), 2**30)

@@ -5,12 +5,13 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from .. import signals, units
+from .. import signals
 from ..admin import Admin
 from ..drivers.base import Transaction
 from .backlog import Backlog
 from .history import History
 from .series import SPANS
+from .words import duration, percent
 
 SIGNALS = {
     "queue_unserved": signals.queue_unserved,
@@ -31,10 +32,10 @@ class Alert(NamedTuple):
 
     def __str__(self) -> str:
         if self.name == "failure_share_high":
-            lately = units.spell(_LATELY.seconds)
-            return f"{self.value:.0%} of the jobs on {self.queue} failed in the last {lately}."
+            lately = duration(_LATELY.seconds)
+            return f"{percent(self.value)} of the jobs on {self.queue} failed in the last {lately}."
         if self.name == "wait_too_long":
-            return f"A job on {self.queue} has waited for {units.spell(self.value)}."
+            return f"A job on {self.queue} has waited for {duration(self.value)}."
         return f"Jobs are waiting on {self.queue}, and no worker serves it."
 
 

@@ -4,6 +4,7 @@ from functools import cached_property
 
 from ..admin import Admin
 from ..presence import Control, WorkerInfo
+from ..readable import split_title
 
 _LOOK_AHEAD = 2000
 
@@ -41,6 +42,6 @@ class Backlog:
             for job_id in driver.browse("queued", 0, _LOOK_AHEAD // len(queues) + 1, queue=queue)[0]
         ]
         for title, due in driver.glance(ids):
-            name = title.partition(" ")[0]
+            name, _ = split_title(title)
             oldest[name] = max(oldest.get(name, 0), now - due)
         return oldest

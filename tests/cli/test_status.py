@@ -61,6 +61,8 @@ def test_a_broken_set_up_is_one_line(flags, tmp_path, request):
 
 @on("redis")
 def test_watch_prints_a_line_of_json_a_round_until_ctrl_c(site, shell):
+    # A test run in a shell's background ignores Ctrl-C, and its children would too.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     watch = shell.start("status", "--watch", "--json", "--interval", "50ms")
     watch.wait_for_output("\n")
     Say().dispatch(queue="emails")

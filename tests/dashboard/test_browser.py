@@ -14,6 +14,10 @@ from tests.support.site import Say, Ship, saved_order
 pytest_plugins = ["tests.support.site_fixtures"]
 
 POLICY = "default-src 'self'; require-trusted-types-for 'script'"
+COUNT_REQUESTS = """
+    window.requestsMade = 0;
+    XMLHttpRequest = class extends XMLHttpRequest { made = ++requestsMade };
+"""
 
 
 @pytest.fixture(scope="module")
@@ -84,16 +88,17 @@ def test_a_live_update_keeps_what_the_user_is_in_the_middle_of(site, open_page):
 
 
 def test_live_updates_can_be_paused_and_say_when_they_fail(site, open_page, signed_in):
-    page, requests = open_page("/workers"), []
+    page = open_page("/workers")
     page.get_by_role("button", name="Live").click()
+    page.add_init_script(COUNT_REQUESTS)
     page.reload()
-    page.on("request", lambda request: request.resource_type == "xhr" and requests.append(request))
     page.clock.run_for(10_000)
-    assert requests == []
+    assert page.evaluate("requestsMade") == 0
     signed_in[0] = False
     page.get_by_role("button", name="Paused").click()
     hurry(page)
     expect(page.get_by_role("button", name="Offline")).to_be_visible()
+    assert page.evaluate("requestsMade") > 0
     expect(page.get_by_role("heading")).to_have_text("Workers")
 
 
@@ -124,6 +129,8 @@ def test_it_works_by_keyboard_alone(site, open_page):
     keys.press("Enter")
     keys.press("Tab")
     expect(page.get_by_role("button", name="Go back")).to_be_focused()
+    hurry(page)
+    expect(page.get_by_role("button", name="Held")).to_be_visible()
     keys.press("Escape")
     expect(page.get_by_role("alertdialog")).to_be_hidden()
     assert site.queue.find(job_id).state == "queued"

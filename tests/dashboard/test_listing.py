@@ -29,6 +29,10 @@ def test_a_model_is_understood_as_people_type_it(typed):
     assert Query.parse(f"Emails {typed}", ["emails"]) == Query("order:42", "emails")
 
 
+def test_a_key_keeps_its_own_punctuation():
+    assert Query.parse("Coupon: A#1:b", []).text == "Coupon:A#1:b"
+
+
 @everywhere
 def test_jobs_are_found_by_class_queue_id_and_model(site, user):
     four, forty_two = saved_order(id=4), saved_order(id=42)
@@ -63,7 +67,7 @@ def test_one_box_searches_every_state_and_a_whole_id_opens_its_job(site, user):
 
 @everywhere
 def test_paging_shows_each_job_once(site, user):
-    for queue, count in (("a", 30), ("b", 20)):
+    for queue, count in (("a", 12), ("b", 26), ("c", 12)):
         for _ in range(count):
             Raise().dispatch(queue=queue)
     for tab, state in (("waiting", "queued"), ("failed", "failed"), ("recent", "failed")):

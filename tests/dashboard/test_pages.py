@@ -35,6 +35,10 @@ class Kept(Say):
     keep_for = 600
 
 
+class Renamed(Say):
+    job_name = "Send the post"
+
+
 class Sealed(Say):
     encrypted = True
 
@@ -75,6 +79,12 @@ def test_the_overview_leads_with_waits_and_failures_per_queue_and_job(site, user
         assert "Oldest waiting – " in week.text
         assert "Share 10%" in week.text
         assert any("failed 10%" in values["data-caption"] for values, _ in week.all("g"))
+
+
+def test_a_name_with_spaces_is_not_taken_for_models(site, user):
+    Renamed(saved_order(id=42)).dispatch()
+    assert user.get("/").link("Send the post")
+    assert user.get("/jobs").rows[0].startswith("Send the post Order:42 ")
 
 
 @everywhere

@@ -68,6 +68,15 @@ def test_storage_stops_growing_while_the_totals_go_on():
     assert totals(driver)["default", "Mail"].done == 3 * 64 * 30
 
 
+def test_endless_queue_names_are_counted_together(monkeypatch):
+    monkeypatch.setattr("flask_queueing.metrics._MOST_SERIES", 2)
+    driver = MemoryDriver()
+    for queue in "abcdea":
+        record(driver, queue=queue)
+    found = {source.queue: series.done for source, series in totals(driver).items()}
+    assert found == {"a": 2, "b": 1, "(other)": 3}
+
+
 def test_recent_attempts_are_the_latest_thousand():
     driver = MemoryDriver()
     ids = [each for count in (990, 70, 1, 333) for each in record(driver, count)]

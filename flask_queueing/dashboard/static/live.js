@@ -85,7 +85,9 @@ function setStatus(status) {
 }
 
 async function refresh() {
-  if (!paused && !document.hidden && !isInUse()) {
+  if (!paused && isInUse()) {
+    setStatus("Held");
+  } else if (!paused && !document.hidden) {
     const address = location.href;
     const page = await fetchPage(address);
     if (!paused) setStatus(page ? "Live" : "Offline");
