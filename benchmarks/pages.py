@@ -1,14 +1,12 @@
 """The app with its dashboard, and a store that is as full as the dashboard has to cope with."""
 
 import random
-from bisect import bisect_left
-from collections import Counter
 
 from flask_queueing import Batch
 from flask_queueing.batching import chunks
 from flask_queueing.flows import draft
 from flask_queueing.metrics import Recorder
-from flask_queueing.monitoring.series import BOUNDS, SPANS, Series
+from flask_queueing.monitoring.series import SPANS, Series, histogram
 from flask_queueing.outcome import Outcome, describe
 from flask_queueing.runtime import current_runtime
 from flask_queueing.settle import settle
@@ -51,7 +49,7 @@ def _push(number, numbers):
 
 def _write_a_busy_week(tx):
     times = random.Random(0)
-    spread = Counter(bisect_left(BOUNDS, times.lognormvariate(-1, 1)) for _ in range(1000))
+    spread = histogram(times.lognormvariate(-1, 1) for _ in range(1000))
     series = Series(990, 20, 10, 600, 600, spread, spread)
     busy = {f"{QUEUES[n % len(QUEUES)]} app:Job{n}": series for n in range(JOB_CLASSES)}
     for span in SPANS.values():

@@ -19,8 +19,8 @@ from .flows import Runnable
 from .info import BatchInfo, JobInfo
 from .jobs import Middleware
 from .listeners import Listeners
-from .naming import identity
-from .runtime import EXTENSION, Registrations, Runtime, current_runtime
+from .registrations import Registrations
+from .runtime import EXTENSION, Runtime, current_runtime
 from .schedule import Schedule
 from .testing import Fake, faking
 
@@ -67,6 +67,7 @@ class Queueing:
         runtime.packages = discovery.own_packages(app, modules)
         runtime.dispatcher, runtime.listeners = Dispatcher(runtime), Listeners(runtime)
         app.extensions[EXTENSION] = runtime
+        self._registered.recent.clear()
         app.cli.add_command(commands)
         if self._db is not None:
             # Teardown functions run last to first, so this one sees the session before it closes.
@@ -92,16 +93,12 @@ class Queueing:
     def listen(self, listener: T) -> T:
         """Register a function, or a listener class of another app's package. Also a decorator."""
         check_early(listener)
-        self._registered.listeners.append(listener)
+        self._registered.add(self._registered.listeners, listener)
         return listener
 
     def middleware(self, layer: M) -> M:
         """Wrap every job in `layer(job, call_next)`. Also a decorator."""
-        known = [identity(other) for other in self._registered.middleware]
-        if identity(layer) in known:  # an app factory, run again
-            self._registered.middleware[known.index(identity(layer))] = layer
-        else:
-            self._registered.middleware.append(layer)
+        self._registered.add(self._registered.middleware, layer)
         return layer
 
     def carry(

@@ -1,14 +1,14 @@
 """Wait times, run times and outcomes: added up in each worker, and stored as a few records."""
 
 import threading
-from bisect import bisect_left
-from collections import deque
-from collections.abc import Iterable
+from collections import defaultdict, deque
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 
 from .drivers.base import Driver, Transaction
 from .message import Body, Stored
 from .monitoring import recent
-from .monitoring.series import BOUNDS, SPANS, TOTAL, Series, Slice
+from .monitoring.series import SPANS, TOTAL, Series, Slice, histogram
 from .outcome import Outcome
 
 # An app that makes up queue names, say one for each customer, must not grow the records for ever.
@@ -16,41 +16,50 @@ _MOST_SERIES = 500
 _OVERFLOW = "(other) (other)"
 
 
+@dataclass(slots=True)
+class _Tally:
+    """The times are only noted for each job, because sorting many at once costs far less."""
+
+    done: int = 0
+    retried: int = 0
+    failed: int = 0
+    waits: list[float] = field(default_factory=list)
+    runs: list[float] = field(default_factory=list)
+
+    def series(self) -> Series:
+        counts, sums = (self.done, self.retried, self.failed), (sum(self.waits), sum(self.runs))
+        return Series(*counts, *sums, histogram(self.waits), histogram(self.runs))
+
+
 class Recorder:
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._series: dict[tuple[str, str], Series] = {}
+        self._tallies: defaultdict[tuple[str, str], _Tally] = defaultdict(_Tally)
         self._latest: deque[tuple[Stored, Body, Outcome]] = deque(maxlen=recent.KEPT)
 
-    def record(self, attempts: Iterable[tuple[Stored, Body, Outcome]], skew: float) -> None:
+    def record(self, attempts: Sequence[tuple[Stored, Body, Outcome]], skew: float) -> None:
         """`skew` is how far the store's clock is ahead of this machine's."""
         with self._lock:
-            for attempt in attempts:
-                job, body, outcome = attempt
-                if (series := self._series.get((job.queue, body.job))) is None:
-                    series = self._series[job.queue, body.job] = Series()
+            self._latest += attempts
+            for job, body, outcome in attempts:
+                tally = self._tallies[job.queue, body.job]
                 if outcome.kind == "retry":
-                    series.retried += 1
+                    tally.retried += 1
                 elif outcome.failure:
-                    series.failed += 1
+                    tally.failed += 1
                 else:
-                    series.done += 1
-                self._latest.append(attempt)
-                if not outcome.started:  # It went down with its worker, and nobody has its times.
-                    continue
-                waited = max(outcome.started + skew - job.due, 0) if job.due else 0
-                series.waited += waited
-                series.ran += outcome.seconds
-                bucket = bisect_left(BOUNDS, waited)
-                series.waits[bucket] = series.waits.get(bucket, 0) + 1
-                bucket = bisect_left(BOUNDS, outcome.seconds)
-                series.runs[bucket] = series.runs.get(bucket, 0) + 1
+                    tally.done += 1
+                if outcome.started:  # Nobody has the times of one that went down with its worker.
+                    waited = outcome.started + skew - job.due
+                    tally.waits.append(waited if waited > 0 and job.due else 0)
+                    tally.runs.append(outcome.seconds)
 
     def flush(self, driver: Driver) -> None:
         """What cannot be stored, because the store is away, is dropped."""
         with self._lock:
-            series, self._series = self._series, {}
+            tallies, self._tallies = self._tallies, defaultdict(_Tally)
             latest, self._latest = self._latest, deque(maxlen=recent.KEPT)
+        series = {f"{queue} {job}": tally.series() for (queue, job), tally in tallies.items()}
         entries = [recent.Recent.of(*attempt) for attempt in latest]
 
         def work(tx: Transaction) -> None:
@@ -59,8 +68,7 @@ class Recorder:
             tx.load([*keys, recent.HEAD])
             for key, ttl in keys.items():
                 stored = tx.get(key, Slice) or {}
-                for (queue, job), new in series.items():
-                    name = f"{queue} {job}"
+                for name, new in series.items():
                     fits = name in stored or len(stored) < _MOST_SERIES
                     stored.setdefault(name if fits else _OVERFLOW, Series()).add(new)
                 tx.put(key, stored, ttl)

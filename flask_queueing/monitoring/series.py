@@ -1,6 +1,8 @@
 """The stored form of metrics. Histograms add up across workers and time; percentiles would not."""
 
+from bisect import bisect_right
 from collections.abc import Iterable
+from itertools import pairwise
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -81,9 +83,15 @@ class Series(Struct, array_like=True):
 Slice = dict[str, Series]  # by "<queue> <job>"
 
 
-def _percentile(histogram: Histogram, share: float) -> float | None:
-    rank = share * sum(histogram.values())
-    for bucket, count in sorted(histogram.items()):
+def histogram(times: Iterable[float]) -> Histogram:
+    ordered = sorted(times)
+    edges = [0, *(bisect_right(ordered, bound) for bound in BOUNDS), len(ordered)]
+    return {bucket: high - low for bucket, (low, high) in enumerate(pairwise(edges)) if high > low}
+
+
+def _percentile(counts: Histogram, share: float) -> float | None:
+    rank = share * sum(counts.values())
+    for bucket, count in sorted(counts.items()):
         if rank <= count:
             low = BOUNDS[bucket - 1] if bucket else 0
             high = BOUNDS[min(bucket, len(BOUNDS) - 1)]

@@ -1,6 +1,4 @@
 import random
-from bisect import bisect_left
-from collections import Counter
 from statistics import quantiles
 
 import pytest
@@ -8,7 +6,7 @@ import pytest
 from flask_queueing.drivers.memory import MemoryDriver
 from flask_queueing.monitoring import census, recent
 from flask_queueing.monitoring.history import History, totals
-from flask_queueing.monitoring.series import BOUNDS, SPANS, Series
+from flask_queueing.monitoring.series import BOUNDS, SPANS, Series, histogram
 from flask_queueing.monitoring.words import duration, percent
 from tests.monitoring.helpers import record
 from tests.support.site import Say, everywhere, on_each_database
@@ -20,7 +18,7 @@ pytest_plugins = ["tests.support.site_fixtures"]
 def test_percentiles_are_near_the_exact_ones(centre):
     numbers = random.Random(centre)
     waits = [numbers.lognormvariate(centre, 1) for _ in range(2000)]
-    series = Series(waits=Counter(bisect_left(BOUNDS, wait) for wait in waits))
+    series = Series(waits=histogram(waits))
     exact = quantiles(waits, n=100)
     assert series.wait(0.5) == pytest.approx(exact[49], rel=0.1)
     assert series.wait(0.95) == pytest.approx(exact[94], rel=0.1)
@@ -28,7 +26,7 @@ def test_percentiles_are_near_the_exact_ones(centre):
 
 def test_no_attempts_give_no_figures_and_an_endless_wait_gives_the_longest():
     assert (Series().wait(0.5), Series().failure_share) == (None, None)
-    assert Series(waits={len(BOUNDS): 1}).wait(0.5) == BOUNDS[-1]
+    assert Series(waits=histogram([1e9])).wait(0.5) == BOUNDS[-1]
 
 
 @everywhere
