@@ -56,9 +56,12 @@ def import_all(names: Collection[str]) -> None:
                 raise ConfigurationError(
                     f"QUEUE_DISCOVER names {name!r}, which does not exist."
                 ) from None
+            fix = "Mend it, or its jobs and listeners cannot run."
+            if "circular import" in str(error) or "partially initialized" in str(error):
+                fix = "Make `queue = Queueing(db=db)` first, and call queue.init_app(app) last."
             raise ConfigurationError(
                 f"{_origin(error)}: {name} failed to import ({type(error).__name__}: {error}). "
-                "Mend it, or its jobs and listeners cannot run."
+                + fix
             ) from error
         import_all([f"{name}.{inner}" for inner in _inside(getattr(module, "__path__", []))])
 

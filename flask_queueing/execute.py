@@ -3,7 +3,7 @@
 import logging
 import time
 from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, nullcontext, suppress
 from typing import Any
 
 from blinker import Signal
@@ -12,6 +12,7 @@ from . import context, signals
 from .awaiting import resolve
 from .compose import find_spec, pack_result, restore_context, restore_job
 from .drivers.base import Driver
+from .drivers.sql.link import is_outage
 from .errors import (
     DeadlinePassed,
     DispatchError,
@@ -35,6 +36,7 @@ log = logging.getLogger("flask_queueing.jobs")
 _NO_OPTIONS = Options()
 _UNKNOWN_PAUSE = 2  # seconds for which a job that is not understood is left to other workers
 _FOREIGN_GRACE = 2  # RQ's own timeout gets the first chance
+_OUTAGE_PAUSE = 1
 _HOOK_TRIES = 3
 
 
@@ -68,12 +70,11 @@ class Execution:
 
     def run(self) -> Outcome:
         """Never raises, whatever the job, its payload or its hooks do."""
-        by, body = self._by, self.body
+        by, body, stored = self._by, self.body, self.stored
         started, begun = time.time(), time.perf_counter()
-        run = Run(
-            by.runtime, by.driver, self.stored.id, body, self.number, self.stored.token, by.memo
-        )
-        run.on_progress, run.waited_for = by.on_progress, self.notes.waited_for
+        run = Run(by.runtime, by.driver, stored.id, body, self.number, stored.token, by.memo)
+        run.queue, run.waited_for = stored.queue, self.notes.waited_for
+        run.on_progress = by.on_progress
         reset, outcome = current_run.set(run), None
         try:
             with by.runtime.app.app_context():
@@ -92,26 +93,24 @@ class Execution:
         self, error: BaseException, *, final: bool = False, delay: float | None = None
     ) -> Outcome:
         """Decide between another try and failing for good."""
-        by, body = self._by, self.body
+        by, body, job_id = self._by, self.body, self.stored.id
         failure = describe(error, secret=body.encrypted)
+        quoted = None if body.encrypted else error
         if body.hook:
-            return self._judge_hook(error)
+            logging.getLogger(__package__).error("%s.failed() raised.", body.name, exc_info=quoted)
+            return Outcome("skipped", failure=failure)
         if delay is None:
             delay = by.defaults.wait_after(self.number, self.options)
-        quoted = None if body.encrypted else error
         if final or not self._may_retry(delay):
-            log.error("%s %s failed: %s", body.name, self.stored.id, failure, exc_info=quoted)
+            log.error("%s %s failed: %s", body.name, job_id, failure, exc_info=quoted)
             self._emit(signals.job_failed, error=error)
-            by.last_error = self.stored.id, error
-            return Outcome(
-                "failed", failure=failure, hook=bool(self.spec and self.spec.has_failed_hook)
-            )
+            by.last_error = job_id, error
+            has_hook = self.spec is not None and self.spec.has_failed_hook
+            return Outcome("failed", failure=failure, hook=has_hook)
         if isinstance(error, JobReleased):
             self._emit(signals.job_retrying, error=None, delay=delay)
             return Outcome("retry", delay=delay)
-        log.warning(
-            "%s %s will be retried: %s", body.name, self.stored.id, failure, exc_info=quoted
-        )
+        log.warning("%s %s will be retried: %s", body.name, job_id, failure, exc_info=quoted)
         self._emit(signals.job_retrying, error=error, delay=delay)
         return Outcome("retry", failure=failure, delay=delay)
 
@@ -119,21 +118,22 @@ class Execution:
         """The job has waited out the silence already, so it gets no backoff on top."""
         if self.body.hook and self.number < _HOOK_TRIES:
             return Outcome("retry", delay=0)  # Nobody knows whether the hook began.
-        return self.judge(
-            WorkerLost(f"The worker {worker} went silent while it ran the job."), delay=0
-        )
+        error = WorkerLost(f"The worker {worker} went silent while it ran the job.")
+        return self.judge(error, delay=0)
 
     def announce_cancelled(self) -> None:
         self._emit(signals.job_cancelled)
 
     def _attempt(self, run: Run) -> Outcome:
         try:
-            if self.body.context:
-                with ExitStack() as stack:
+            if not self.body.context:
+                return self._perform(run)
+            with ExitStack() as stack:
+                # Restoring it may be just what failed the job, and must not cost it its hook too.
+                with suppress(Exception) if self.body.hook else nullcontext():
                     carried = restore_context(run.runtime, self.body)
                     context.restore(run.runtime.carriers, carried, stack)
-                    return self._perform(run)
-            return self._perform(run)
+                return self._perform(run)
         except BaseException as error:
             with suppress(Exception):  # A broken connection must not hide the error.
                 run.rollback()
@@ -151,19 +151,19 @@ class Execution:
             return Outcome("cancelled")
         if self.number > 1 and not self._within_deadline(0):
             raise Fail(DeadlinePassed("The job's retry_until passed before it could be retried."))
+        if body.debounce and not self.notes.revived and run.driver.get(body.unique, str) != run.id:
+            return Outcome("skipped")
         job = restore_job(run.runtime, spec, body)
         if signals.job_started.receivers:
             self._emit(signals.job_started, instance=job)
         run.call(job)
         if not run.handled:
             return Outcome("skipped", keep_for=options.keep_for)
-        outcome = Outcome("done", members=run.new_members(), keep_for=options.keep_for)
+        outcome = Outcome("done", members=run.members, keep_for=options.keep_for)
         if options.keep_for and run.result is not None:
             try:
                 outcome.result = pack_result(run.runtime, spec, run.result)
-            except (
-                DispatchError
-            ) as error:  # The job has committed. Running it again would not help.
+            except DispatchError as error:  # The job has committed, and must not run again.
                 log.error("The result of %s was not kept: %s", body.name, error)
         if signals.job_succeeded.receivers:
             self._emit(signals.job_succeeded)
@@ -171,16 +171,16 @@ class Execution:
 
     def _interpret(self, error: BaseException, run: Run) -> Outcome:
         if isinstance(error, Wait):
-            return Outcome("waiting", key=error.key, delay=error.delay)
+            return Outcome("waiting", line=error.line, delay=error.delay)
         if isinstance(error, Release):
-            return self.judge(
-                JobReleased("The job was released, and has no try left."), delay=error.delay
-            )
+            released = JobReleased("The job was released, and has no try left.")
+            return self.judge(released, delay=error.delay)
         if isinstance(error, Fail):
-            cause = error.error
-            return self.judge(
-                cause.with_traceback(cause.__traceback__ or error.__traceback__), final=True
-            )
+            cause = error.error.with_traceback(error.error.__traceback__ or error.__traceback__)
+            return self.judge(cause, final=True)
+        if not run.handled and is_outage(error):
+            failure = describe(error, secret=self.body.encrypted)
+            return Outcome("waiting", failure=failure, delay=_OUTAGE_PAUSE)
         if run.job is not None:
             return self.judge(error)
         # The job could not even be built.
@@ -197,9 +197,8 @@ class Execution:
             return self.number <= self.body.foreign.retries_left
         if self.body.retry_for is not None and self.options.tries is None:
             return self._within_deadline(delay)
-        return self.number < (
-            self.options.tries or self._by.defaults.tries
-        ) and self._within_deadline(delay)
+        tries = self.options.tries or self._by.defaults.tries
+        return self.number < tries and self._within_deadline(delay)
 
     def _within_deadline(self, delay: float) -> bool:
         body, notes = self.body, self.notes
@@ -226,32 +225,25 @@ class Execution:
         return False
 
     def _call_hook(self, run: Run) -> Outcome:
-        hook, (failed_id, error) = self.body.hook, self._by.last_error or ("", None)
+        hook = self.body.hook
         assert hook and self.spec
-        self._by.last_error = None
         run.id, run.number = hook.job_id, hook.attempt
         run.job = job = restore_job(run.runtime, self.spec, self.body, lenient=True)
-        resolve(
-            job.failed(*job._subject, error if failed_id == hook.job_id else rebuild(hook.failure))
-        )
+        (failed_id, error), self._by.last_error = self._by.last_error or ("", None), None
+        if failed_id != hook.job_id:  # It failed in another process.
+            error = rebuild(hook.failure)
+        run.handled = True
+        resolve(job.failed(*job._subject, error))
         run.commit()
         return Outcome("done")
-
-    def _judge_hook(self, error: BaseException) -> Outcome:
-        quoted = None if self.body.encrypted else error
-        logging.getLogger("flask_queueing").error(
-            "%s.failed() raised.", self.body.name, exc_info=quoted
-        )
-        return Outcome("skipped", failure=describe(error, secret=self.body.encrypted))
 
     def _perform_foreign(self, run: Run) -> Outcome:
         from .drivers.rq import RqDriver, foreign
 
         if not isinstance(run.driver, RqDriver):
             raise UnreadableJob("The payload is damaged: only Redis holds plain RQ jobs.")
-        return Outcome(
-            "detached", failure=foreign.perform(run.driver.link, self.stored, run.runtime.packages)
-        )
+        failure = foreign.perform(run.driver.link, self.stored, run.runtime.packages)
+        return Outcome("detached", failure=failure)
 
     def _emit(self, signal: Signal, **details: Any) -> None:
         job = signals.JobRef(self.stored.id, self.body.name, self.stored.queue, self.number)

@@ -10,8 +10,7 @@ from typing import Literal
 
 from msgspec.structs import replace
 
-from . import gates
-from .drivers.base import Move, Transaction
+from .drivers.base import Transaction
 from .message import Body, Message
 from .plans import BatchPlan, BatchRecord, ChainPlan, ChainRecord, Step
 
@@ -39,7 +38,7 @@ class Ledger:
 
     def prepare(self, bodies: Iterable[Body]) -> None:
         """Fetch at once the records that ending these jobs will need."""
-        self.tx.load(key for body in bodies for key in (_lock_of(body), body.parent) if key)
+        self.tx.load(key for body in bodies for key in (body.unique, body.parent) if key)
 
     def end(self, job_id: str, body: Body, result: Result) -> None:
         self.unlock(job_id, body)
@@ -48,12 +47,12 @@ class Ledger:
 
     def unlock(self, job_id: str, body: Body) -> None:
         # Past `unique_for`, the key may be another job's by now.
-        if _lock_of(body) and self.tx.get(body.unique, str) == job_id:
+        if body.unique and self.tx.get(body.unique, str) == job_id:
             self.tx.delete(body.unique)
 
     def revive(self, job_id: str, body: Body, *, reopen: bool) -> bool:
         """Take back a job's failure. False if an equal unique job is under way."""
-        if _lock_of(body) and not self._lock(job_id, body):
+        if body.unique and not body.debounce and not self._lock(job_id, body):
             return False
         self.reopen(body.parent if reopen else "")
         return True
@@ -103,7 +102,7 @@ class Ledger:
         if parent or batch:
             message = replace(message, body=replace(message.body, parent=parent, batch=batch))
         if message.body.debounce:
-            self._supersede(message)
+            self.tx.put(message.body.unique, message.id)  # The ones before it will skip themselves.
         elif message.body.unique and not self._lock(message.id, message.body):
             self.duplicates.append(message)
             self._tell(parent, "done")
@@ -115,20 +114,6 @@ class Ledger:
             return False
         self.tx.put(body.unique, job_id, body.unique_for)
         return True
-
-    def _supersede(self, message: Message) -> None:
-        """Drop the previous job of the burst, unless it has started."""
-        previous = self.tx.get(message.body.unique, str)
-        self.tx.put(message.body.unique, message.id, message.delay + 3600)
-        if previous is None:
-            return
-        if unsent := self.tx.change.pushes.pop(previous, None):
-            self._tell(unsent.body.parent, "done")
-        elif (job := self.tx.jobs([previous]).get(previous)) and job.state in ("queued", "delayed"):
-            self.tx.move(Move(job, None))
-            if waited_for := job.read_notes().waited_for:
-                gates.leave(self.tx, waited_for)
-            self._tell(job.read_body().parent, "done")
 
     def _start_chain(self, plan: ChainPlan, parent: str, batch: str) -> None:
         if not plan.steps:
@@ -220,10 +205,6 @@ def _result(batch: BatchRecord) -> Result:
 
 def _reported_failure(batch: BatchRecord) -> bool:
     return batch.finished is not None and _result(batch) == "failed"
-
-
-def _lock_of(body: Body) -> str:
-    return "" if body.debounce else body.unique
 
 
 def _step_key(chain_key: str, position: int) -> str:

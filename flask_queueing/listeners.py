@@ -8,7 +8,7 @@ from typing import Any
 from .awaiting import resolve
 from .discovery import belongs_to
 from .events import Event, event_classes, handler_of, heard_by, listener_classes
-from .naming import identity, source_line
+from .naming import class_name, source_line
 from .runtime import Runtime
 from .services import Needs
 
@@ -51,11 +51,9 @@ class Listeners:
         defined, by_hand = list(listener_classes.values()), list(self._runtime.registered.listeners)
         if self._seen != (defined, by_hand):
             found = [cls for cls in defined if belongs_to(self._runtime.packages, cls.__module__)]
-            unique = {identity(listener): listener for listener in [*found, *by_hand]}
-            subscriptions = map(subscribe, unique.values())
-            self._subscriptions = sorted(
-                subscriptions, key=lambda s: getattr(s.listener, "order", 0)
-            )
+            unique = {class_name(x) if isinstance(x, type) else x: x for x in [*found, *by_hand]}
+            ordered = sorted(unique.values(), key=lambda listener: getattr(listener, "order", 0))
+            self._subscriptions = list(map(subscribe, ordered))
             self._seen = defined, by_hand
         return self._subscriptions
 

@@ -104,7 +104,7 @@ class Notes(Struct, omit_defaults=True, frozen=True):
     failed: bool = False
     revived: bool = False  # retried by hand, so its original deadline no longer counts
     solo: bool = False  # was in a shared claim when a whole worker died
-    waited_for: str = ""  # the lock or limit that last held it back
+    waited_for: str = ""  # the line that it last waited in, see `gates`
     unknown_since: float | None = None
     progress: tuple[float, float] | None = None
     result: str = ""

@@ -29,27 +29,28 @@ class _Gate:
         if not run.token:
             return call_next()
         key = self._key(job)
+        line = gates.line_at(key, run.queue)
         if key in run.memo:  # An earlier job of this claim has just been turned away.
             raise run.memo[key].with_traceback(None)
         run.commit()  # On SQLite, the gate could not write past this session's own lock.
         try:
-            wait = self._enter(run, key)
+            wait = self._enter(run, key, line)
         except StoreUnavailable:
             wait = Wait("", 1)
         if wait:
             run.memo[key] = wait
             raise wait
-        if run.waited_for == key:
+        if run.waited_for == line:
             run.waited_for = ""
-        return self._inside(run, key, call_next)
+        return self._inside(run, key, line, call_next)
 
     def _key(self, job: Queueable) -> str:
         raise NotImplementedError
 
-    def _enter(self, run: Run, key: str) -> Wait | None:
+    def _enter(self, run: Run, key: str, line: str) -> Wait | None:
         raise NotImplementedError
 
-    def _inside(self, run: Run, key: str, call_next: Next) -> Any:
+    def _inside(self, run: Run, key: str, line: str, call_next: Next) -> Any:
         return call_next()
 
 
@@ -78,11 +79,14 @@ class WithoutOverlapping(_Gate):
     def _key(self, job: Queueable) -> str:
         return gates.OVERLAP + digest("" if self._shared else job._spec.name, self._name)
 
-    def _enter(self, run: Run, key: str) -> Wait | None:
-        got = run.driver.transact(lambda tx: gates.acquire(tx, key, self._slots, run.id, run.token))
-        return None if got else Wait(key)
+    def _enter(self, run: Run, key: str, line: str) -> Wait | None:
+        def work(tx: Transaction) -> bool:
+            came_from = line if run.waited_for == line else ""
+            return gates.acquire(tx, key, self._slots, run.id, run.token, came_from)
 
-    def _inside(self, run: Run, key: str, call_next: Next) -> Any:
+        return None if run.driver.transact(work) else Wait(line)
+
+    def _inside(self, run: Run, key: str, line: str, call_next: Next) -> Any:
         try:
             if session := run.runtime.session():
                 session.expire_all()  # The job's models were loaded before the lock was ours.
@@ -104,18 +108,18 @@ class RateLimited(_Gate):
     def _key(self, job: Queueable) -> str:
         return "rate:" + digest(self._name, self._period)
 
-    def _enter(self, run: Run, key: str) -> Wait | None:
+    def _enter(self, run: Run, key: str, line: str) -> Wait | None:
         def work(tx: Transaction) -> Wait | None:
             # A log of starts. Those that are close together share an entry, at the latest's time.
             starts = tx.get(key, list[tuple[float, int]]) or []
             starts = [entry for entry in starts if entry[0] + self._period > tx.now]
             if sum(count for _, count in starts) >= self._limit:
-                return Wait(key, float(starts[0][0] + self._period - tx.now))
+                return Wait(line, float(starts[0][0] + self._period - tx.now))
             width = self._period / self._BUCKETS
             shared = starts.pop()[1] if starts and starts[-1][0] // width == tx.now // width else 0
             tx.put(key, [*starts, (tx.now, shared + 1)], self._period)
-            if run.waited_for == key:
-                gates.pass_on(tx, key)
+            if run.waited_for == line:
+                gates.pass_on(tx, line)
             return None
 
         return run.driver.transact(work)
@@ -140,25 +144,24 @@ class ThrottlesExceptions(_Gate):
     def _key(self, job: Queueable) -> str:
         return "circuit:" + digest(job._spec.name if self._name is None else self._name)
 
-    def _enter(self, run: Run, key: str) -> Wait | None:
+    def _enter(self, run: Run, key: str, line: str) -> Wait | None:
         def work(tx: Transaction) -> Wait | None:
             circuit = tx.get(key, _Circuit) or _Circuit()
             if circuit.failures < self._limit:
-                if run.waited_for == key:
-                    gates.pass_on(tx, key)
+                if run.waited_for == line:
+                    gates.pass_on(tx, line)
                 return None
             if circuit.open_until > tx.now:
-                return Wait(key, circuit.open_until - tx.now)
-            self._save(
-                tx, key, circuit
-            )  # This job goes first, and the circuit stays open behind it.
-            tx.wake(key, 1)  # Should this one never report back, the next is there to try.
+                return Wait(line, circuit.open_until - tx.now)
+            # This job goes first, and the circuit stays open behind it.
+            self._save(tx, key, circuit)
+            tx.wake(line, 1)  # Should this one never report back, the next is there to try.
             return None
 
-        closed = run.waited_for != key and run.driver.get(key, _Circuit) is None
+        closed = run.waited_for != line and run.driver.get(key, _Circuit) is None
         return None if closed else run.driver.transact(work)
 
-    def _inside(self, run: Run, key: str, call_next: Next) -> Any:
+    def _inside(self, run: Run, key: str, line: str, call_next: Next) -> Any:
         def count_failure(tx: Transaction) -> None:
             circuit = tx.get(key, _Circuit) or _Circuit()
             circuit.failures += 1
@@ -167,7 +170,7 @@ class ThrottlesExceptions(_Gate):
         def close(tx: Transaction) -> None:
             if tx.get(key, _Circuit):
                 tx.delete(key)
-                gates.pass_on(tx, key)
+                gates.pass_on(tx, line)
 
         try:
             result = call_next()

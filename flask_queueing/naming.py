@@ -29,13 +29,6 @@ def resolve_annotation(annotation: object, owner: type | Callable[..., Any]) -> 
     return typing.get_type_hints(holder, vars(module) if module else {}, nested)["value"]
 
 
-def identity(function: Any) -> object:
-    """The same for a function or a class that an app factory defines again, and for no other."""
-    if inspect.isfunction(function):
-        return source_line(function), str(function.__annotations__)
-    return class_name(function) if isinstance(function, type) else function
-
-
 def source_line(function: Callable[..., Any]) -> tuple[str, int]:
     code = inspect.unwrap(function).__code__
     return code.co_filename, code.co_firstlineno

@@ -31,7 +31,7 @@ class Outcome(Struct, array_like=True, omit_defaults=True):
     seconds: float = 0
     failure: Failure | None = None
     delay: float | None = None  # None while waiting means until the lock is free
-    key: str = ""  # what it waits for
+    line: str = ""  # where it waits, see `gates`
     passed: bool = False  # it got past whatever held it back last time
     solo: bool = False
     hook: bool = False  # `failed()` has to run
@@ -59,8 +59,8 @@ class Fail(Interrupt):
 
 
 class Wait(Interrupt):
-    def __init__(self, key: str, delay: float | None = None) -> None:
-        self.key = key
+    def __init__(self, line: str, delay: float | None = None) -> None:
+        self.line = line
         self.delay = delay
 
 

@@ -30,7 +30,9 @@ class Run:
     progress: tuple[float, float] | None = None
     on_progress: Callable[[tuple[float, float]], None] | None = None
     waited_for = ""  # cleared by the middleware that lets it through
-    _members: "tuple[AnyDraft, ...]" = ()
+    queue = ""
+    members: tuple[Step, ...] = ()  # to add to its batch
+    _drafts: "list[AnyDraft] | None" = None
 
     def __init__(
         self,
@@ -101,17 +103,14 @@ class Run:
             self.on_progress(self.progress)
 
     def find_batch(self) -> "BatchInfo | None":
-        return (
-            self.runtime.admin(self.driver).find_batch(self.body.batch) if self.body.batch else None
-        )
+        admin = self.runtime.admin(self.driver)
+        return admin.find_batch(self.body.batch) if self.body.batch else None
 
     def add_to_batch(self, jobs: Iterable[Runnable]) -> None:
         if not (self.body.parent and self.body.batch):
             raise QueueError("Only a member of a batch can add to it.")
-        self._members += tuple(draft(self.runtime, job) for job in jobs)
-
-    def new_members(self) -> tuple[Step, ...]:
-        return tuple(member.build() for member in self._members) if self._members else ()
+        self._drafts = self._drafts or []
+        self._drafts += (draft(self.runtime, job) for job in jobs)
 
     def _handle(self) -> Any:
         """The commit is in here, so that a middleware's lock covers it."""
@@ -128,6 +127,10 @@ class Run:
             else:
                 result = job.handle(*job._subject)
             self.result = result if result is None else resolve(result)
+            if self._drafts:  # Before the commit, since a member may be refused.
+                if session := self.runtime.session():
+                    session.flush()
+                self.members = tuple(member.build() for member in self._drafts)
         except Release:
             self.commit()
             raise

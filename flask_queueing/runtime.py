@@ -1,23 +1,21 @@
 """One app's queue: its settings, its stores, and what has been registered for it."""
 
 import threading
-from collections.abc import Callable
-from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import sqlalchemy as sa
 from flask import Flask, current_app
 from sqlalchemy.orm import Session
 
 from .config import Settings
-from .context import Carrier
 from .drivers.base import Driver
 from .drivers.memory import MemoryDriver
 from .drivers.sql import SqlDriver, schema
 from .drivers.sql.tables import define_tables
 from .errors import ConfigurationError
+from .registrations import Registrations
 from .services import Services
 
 if TYPE_CHECKING:
@@ -29,21 +27,9 @@ if TYPE_CHECKING:
     from .inline import InlineWorker
     from .listeners import Listeners
     from .outbox import Outbox
-    from .schedule import Schedule
     from .testing import Fake
 
 EXTENSION = "queueing"
-
-
-@dataclass
-class Registrations:
-    """What an app hands to its `Queueing` object."""
-
-    factories: dict[Any, Callable[[], Any]] = field(default_factory=dict)
-    middleware: list[Callable[..., Any]] = field(default_factory=list)
-    carriers: dict[str, Carrier] = field(default_factory=dict)
-    listeners: list[Any] = field(default_factory=list)
-    schedules: "dict[str, Schedule]" = field(default_factory=dict)
 
 
 class Runtime:

@@ -94,12 +94,12 @@ class Settlement:
         if notes.failed:  # `rq requeue` has revived it behind our back.
             ledger.reopen(body.parent)
             notes = notes.afresh()
-        if notes.waited_for and not outcome.passed and outcome.key != notes.waited_for:
+        if notes.waited_for and not outcome.passed and outcome.line != notes.waited_for:
             gates.leave(tx, notes.waited_for)  # It was woken for a turn that it did not take.
         if outcome.kind == "waiting":
             since = (notes.unknown_since or self._clock) if outcome.failure else None
-            notes = replace(notes, waited_for=outcome.key, unknown_since=since)
-            tx.move(gates.hold(tx, job, notes, outcome.key, outcome.delay))
+            notes = replace(notes, waited_for=outcome.line, unknown_since=since)
+            tx.move(gates.hold(tx, job, notes, outcome.line, outcome.delay))
             return
         if outcome.members:
             ledger.start(outcome.members, BATCH + body.batch)

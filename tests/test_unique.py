@@ -169,17 +169,33 @@ def test_debounce_runs_only_the_last_of_a_burst(site):
     add_order()
     Search(1, "rolled back").dispatch()
     db.session.rollback()
-    assert (site.work(), site.counts()) == ([], {"delayed": 2})
-    site.hurry()
+    assert (site.work(), site.counts()) == ([], {"delayed": 4})
+    assert sorted(site.hurry()) == ["done", "done", "skipped", "skipped"]
     assert sorted(ran) == ["fla", "other"]
+    assert site.driver.scan("debounce:") == {}
+
+
+@everywhere
+def test_bursts_in_many_transactions_at_once_all_commit(site):
+    def burst(user):
+        for text in "abcde":
+            with site.app.app_context():
+                add_order()
+                Search(user, f"{user}{text}").dispatch()
+                db.session.commit()
+
+    at_once(4, burst)
+    site.hurry()
+    assert sorted(ran) == ["0e", "1e", "2e", "3e"]
 
 
 @everywhere
 def test_debounce_leaves_a_started_job_alone_and_lets_a_chain_go_on(site):
     site.queue.find(Search(1, "started").dispatch().id).run_now()
     (running,) = site.claim()
+    outcome = site.attempt(running)
     Chain(Search(1, "replaced"), Say("next step")).dispatch()
     Search(1, "last").dispatch()
-    site.finish(running)
+    site.settle(running, outcome)
     site.hurry()
-    assert ran == ["started", "next step", "last"]
+    assert sorted(ran) == ["last", "next step", "started"]

@@ -51,6 +51,7 @@ class Background:
         self._beat = Chore(self._send_heartbeat, interval)
         # The heartbeat has a thread to itself, so that no slow chore can make the worker look dead.
         self._pulse = Routine(self._beat)
+        self._signs = Routine(Chore(lambda: self._driver.show_life(self.id), interval))
         self._chores = Routine(
             Chore(self._rescue, interval),
             Chore(self._cancel, interval),
@@ -73,6 +74,7 @@ class Background:
     def start(self) -> None:
         self._pulse.start()
         try:
+            self._signs.start()
             self._chores.start()
         except BaseException:
             self.stop(leave=True)
@@ -83,6 +85,7 @@ class Background:
         """A worker that may hold jobs must not `leave`: its silence gets them rescued."""
         self._stopped.set()
         self._chores.stop()
+        self._signs.stop()
         self._pulse.stop()
         if leave:
             with suppress(StoreUnavailable):

@@ -61,7 +61,7 @@ class Lane:
         self._tell = tell
         self._claims: SimpleQueue[list[Stored] | None] = SimpleQueue()
         self._unstarted: deque[Stored] = deque()
-        self._partial_line = b""
+        self._partial_line = bytearray()
         self._selector = selectors.PollSelector()
         self._selector.register(self._socket.fileno(), selectors.EVENT_READ)
         self._selector.register(child.exit_signal, selectors.EVENT_READ)
@@ -132,12 +132,15 @@ class Lane:
         return not self.child.exited.is_set()
 
     def _read_journal(self) -> list[Entry]:
-        data = self._partial_line
+        entries = []
         with suppress(BlockingIOError):
             while chunk := os.read(self._journal, 65536):
-                data += chunk
-        lines, _, self._partial_line = data.rpartition(b"\n")
-        return decode_journal(lines)
+                lines, newline, rest = chunk.rpartition(b"\n")
+                if newline:
+                    entries += decode_journal(self._partial_line + lines)
+                    self._partial_line.clear()
+                self._partial_line += rest
+        return entries
 
     def _note(self, entry: Entry, news: News) -> None:
         current = self.current

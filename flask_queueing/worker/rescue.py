@@ -47,8 +47,10 @@ class Rescuer:
 
     def _is_silent(self, worker: WorkerInfo) -> bool:
         pulse = self._heartbeat.pulse
-        silence = pulse.last - max(worker.seen, pulse.since)
-        return not worker.dead and silence > self._heartbeat.retry_after
+        limit = pulse.last - self._heartbeat.retry_after
+        if worker.dead or max(worker.seen, pulse.since) >= limit:
+            return False
+        return self._driver.last_sign_of(worker.id) < limit
 
     def _declare_dead(self, worker_id: str, tx: Transaction) -> bool:
         worker = tx.get(WORKER + worker_id, WorkerInfo)

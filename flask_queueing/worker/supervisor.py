@@ -4,6 +4,8 @@ import logging
 import math
 import signal
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import count
 from queue import Empty, SimpleQueue
@@ -135,12 +137,12 @@ class Supervisor:
     def _take(self, news: News) -> None:
         if news.lost:
             current, error = news.lost
-            with self._app.app_context():
+            with self._app_context():
                 outcome = Execution(self._executor, current.job).judge(error)
             outcome.started, outcome.seconds = time.time() - current.seconds, current.seconds
             news.ended.insert(0, (current.job, outcome))
         if news.cancelled:
-            with self._app.app_context():
+            with self._app_context():
                 Execution(self._executor, news.cancelled).announce_cancelled()
         if news.ended:
             self._claims.learn(news.ended)
@@ -244,6 +246,17 @@ class Supervisor:
         self._settle()
         self._outage = False
         log.warning("The store is back.")
+
+    @contextmanager
+    def _app_context(self) -> Iterator[None]:
+        (context := self._app.app_context()).push()
+        try:
+            yield
+        finally:
+            try:
+                context.pop()
+            except Exception:
+                log.exception("A teardown function raised.")
 
     def _stop(self, reason: str) -> None:
         self._stopping = self._stopping or reason

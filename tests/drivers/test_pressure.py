@@ -1,9 +1,15 @@
 """Stores that hold more than is comfortable."""
 
 import pytest
+from msgspec.structs import replace
 
 from flask_queueing.drivers.base import CLAIM_BYTES
 from flask_queueing.errors import StoreUnavailable
+from flask_queueing.execute import Executor
+from flask_queueing.options import Defaults
+from flask_queueing.presence import WORKER, WorkerInfo
+from flask_queueing.worker.heartbeat import Heartbeat, Pulse
+from flask_queueing.worker.rescue import Rescuer
 from tests.support.site import Say, everywhere
 from tests.worker import jobs
 from tests.worker.lab import Lab
@@ -31,3 +37,24 @@ def test_a_full_redis_refuses_new_jobs_and_lets_a_worker_empty_it(store, tmp_pat
         lab.cli.run("work", "--stop-when-empty")
 
         assert [(job.attempts, job.state) for job in waiting] == [([1], "done")] * 2
+
+
+def test_a_worker_whose_heartbeats_starve_on_sqlite_lives_while_it_shows_a_sign(site):
+    starved, other = (Heartbeat(site.driver, 10, [], lambda info: None) for _ in range(2))
+    starved.beat()
+    site.driver.transact(lambda tx: tx.put(WORKER + starved.id, silent(tx, starved.id)))
+    other.pulse = Pulse(since=0, last=site.driver.now())
+    rescuer = Rescuer(Executor(site.runtime, site.driver, Defaults()), other)
+
+    site.driver.show_life(starved.id)
+    rescuer.run()
+    assert not site.driver.get(WORKER + starved.id, WorkerInfo).dead
+
+    other.pulse.last += 11
+    rescuer.run()
+    assert site.driver.get(WORKER + starved.id, WorkerInfo).dead
+    assert site.driver.last_sign_of(starved.id) == 0
+
+
+def silent(tx, worker_id):
+    return replace(tx.get(WORKER + worker_id, WorkerInfo), seen=tx.now - 60)

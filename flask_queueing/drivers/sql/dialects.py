@@ -57,7 +57,8 @@ class Dialect:
     def join(self, connection: sa.Connection) -> None:
         """Get ready to read and then write in the app's transaction."""
 
-    def is_deadlock(self, error: BaseException | None) -> bool:
+    def is_conflict(self, error: BaseException | None) -> bool:
+        """A deadlock or a serialization failure, which another try may get past."""
         return False
 
     def listen(self, raw: Any, wake: Callable[[str], None], stop: threading.Event) -> None:
@@ -94,6 +95,11 @@ class Sqlite(Dialect):
 
 
 def _use_wal(raw: Any, _: Any) -> None:
+    if getattr(raw, "autocommit", None) is False:  # Python 3.12's mode, always in a transaction
+        raw.autocommit = True
+        _use_wal(raw, None)
+        raw.autocommit = False
+        return
     deadline = time.monotonic() + 5
     while True:
         try:
@@ -138,8 +144,9 @@ class Postgres(Dialect):
         # As a plain IN, the subquery could run again for each row, and pass its LIMIT.
         return column == sa.any_(sa.func.array(query.scalar_subquery()))
 
-    def is_deadlock(self, error: BaseException | None) -> bool:
-        return "40P01" in (getattr(error, "sqlstate", None), getattr(error, "pgcode", None))
+    def is_conflict(self, error: BaseException | None) -> bool:
+        code = getattr(error, "sqlstate", None) or getattr(error, "pgcode", None)
+        return code in ("40P01", "40001")
 
     def listen(self, raw: Any, wake: Callable[[str], None], stop: threading.Event) -> None:
         if self._driver != "psycopg":
@@ -173,7 +180,7 @@ class MySql(Dialect):
     def insert_if_absent(self, table: sa.Table) -> sa.Insert:
         return table.insert().prefix_with("IGNORE")
 
-    def is_deadlock(self, error: BaseException | None) -> bool:
+    def is_conflict(self, error: BaseException | None) -> bool:
         return error is not None and error.args[:1] == (1213,)
 
 

@@ -3,6 +3,9 @@
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
 from typing import Any, TypeVar
 
 import sqlalchemy as sa
@@ -144,10 +147,8 @@ class SqlDriver(Driver):
         return most == _PURGE
 
     def insert_once(self, name: str, within: sa.Connection) -> bool:
-        try:
+        with self.link.joining():
             return within.execute(self._sql.insert_once, {"name": name}).rowcount == 1
-        except sa.exc.DBAPIError as error:
-            raise self.link.explain(error) from error
 
     def prune_once(self, age: float) -> int:
         once, total = self.tables.once.c, 0
@@ -157,13 +158,43 @@ class SqlDriver(Driver):
 
     def listen(self, wake: Callable[[str], None], stop: threading.Event) -> None:
         with self.link.connect() as connection:
+            raw: Any = connection.connection.dbapi_connection
+            connection.detach()  # It must not use up a place in the pool.
             try:
-                self.dialect.listen(connection.connection.dbapi_connection, wake, stop)
+                self.dialect.listen(raw, wake, stop)
             finally:
-                connection.invalidate()  # It may be dead, and must not go on listening in the pool.
+                connection.invalidate()  # It may be dead, and then cannot be reset.
+                raw.close()
+
+    def show_life(self, worker_id: str) -> None:
+        if sign := self._sign(worker_id):
+            sign.touch()
+
+    def last_sign_of(self, worker_id: str) -> float:
+        with suppress(FileNotFoundError):
+            if sign := self._sign(worker_id):
+                return sign.stat().st_mtime
+        return 0
+
+    def retire(self, worker_id: str) -> None:
+        if sign := self._sign(worker_id):
+            sign.unlink(missing_ok=True)
 
     def close(self) -> None:
         self.link.close()
+
+    def _sign(self, worker_id: str) -> Path | None:
+        """SQLite's lock is unfair: one worker's heartbeats can starve while another's get through.
+
+        Its workers share a machine, so each also touches a file beside the database.
+        """
+        return Path(f"{self._file}-worker-{worker_id}") if self._file else None
+
+    @cached_property
+    def _file(self) -> str:
+        if self.dialect.locks_rows:
+            return ""
+        return str(self._select(sa.text("PRAGMA database_list"))[0].file)
 
     def _use(
         self,
@@ -177,11 +208,9 @@ class SqlDriver(Driver):
 
         if within is None:
             return self.link.run(run, atomic=atomic)
-        try:
+        with self.link.joining():
             self.dialect.join(within)
             return run(within)
-        except sa.exc.DBAPIError as error:
-            raise self.link.explain(error) from error
 
     def _select(
         self, query: sa.Executable, values: dict[str, Any] | None = None, *, planned: bool = False

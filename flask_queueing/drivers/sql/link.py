@@ -4,8 +4,8 @@ import os
 import re
 import threading
 import weakref
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any, TypeVar
 
@@ -22,7 +22,7 @@ _SCHEMA_FAULT = re.compile(
     r"|(relation|table|column) .* (does not|doesn't) exist",
     re.IGNORECASE,
 )
-_links: "weakref.WeakSet[Link]" = weakref.WeakSet()
+_engines: "weakref.WeakSet[sa.Engine]" = weakref.WeakSet()
 
 
 class Link:
@@ -32,35 +32,24 @@ class Link:
     """
 
     def __init__(self, app_engine: sa.Engine) -> None:
-        self.dialect = dialect_of(app_engine)
-        self.address = app_engine.url.set(query={}).render_as_string(hide_password=True)
         url = app_engine.url
-        self.in_memory = url.get_backend_name() == "sqlite" and url.database in (
-            None,
-            "",
-            ":memory:",
-        )
         self.app_engine = app_engine
-        self._connecting = threading.local()
-        self.dialect.prepare(app_engine)
-        sa.event.listen(app_engine, "before_execute", tolerate_existing)
-        pool: sa.Pool
-        if self.in_memory:
-            # The app's one connection is the database, so work inside whatever it has open.
-            pool = sa.NullPool(partial(_Borrowed, app_engine))  # type: ignore[arg-type]
+        self.dialect = dialect_of(app_engine)
+        self.address = url.set(query={}).render_as_string(hide_password=True)
+        self.in_memory = app_engine.name == "sqlite" and (url.database or ":memory:") == ":memory:"
+        if (
+            self.in_memory
+        ):  # The app's one connection is the database. Work inside what it has open.
             self._begin, self._commit = "SAVEPOINT queue", "RELEASE queue"
             self._rollback = ["ROLLBACK TO queue", self._commit]
         else:
-            sa.event.listen(app_engine, "do_connect", self._limit_waits)
-            pool = app_engine.pool.recreate()
-            pool._reset_on_return = sa.pool.reset_none  # `run` leaves nothing to roll back.
-            sa.event.listen(pool, "connect", self._use_autocommit)
             self._begin, self._commit, self._rollback = self.dialect.begin, "COMMIT", ["ROLLBACK"]
-        self.engine = sa.Engine(pool, app_engine.dialect, url, hide_parameters=True)
-        self.engine.update_execution_options(**app_engine.get_execution_options())
-        sa.event.listen(app_engine, "engine_disposed", self._forget_with_app)
-        weakref.finalize(self, _dispose, self.engine, os.getpid())
-        _links.add(self)
+        self._engine: sa.Engine | None = None
+        self._connecting = threading.local()
+        self.dialect.prepare(app_engine)
+        sa.event.listen(app_engine, "before_execute", tolerate_existing)
+        sa.event.listen(app_engine, "do_connect", self._limit_waits)
+        sa.event.listen(app_engine, "engine_disposed", lambda _: self.close())
 
     def run(self, work: Callable[[sa.Connection], T], *, atomic: bool = False) -> T:
         """Run `work`, again after a deadlock or on a connection that had gone stale."""
@@ -85,14 +74,15 @@ class Link:
                     if not isinstance(error, sa.exc.DBAPIError):
                         raise
                     stale = error.connection_invalidated and not committing and tries_left == 4
-                    if not (tries_left and (stale or self.dialect.is_deadlock(error.orig))):
+                    if not (tries_left and (stale or self.dialect.is_conflict(error.orig))):
                         raise self.explain(error) from error
         raise AssertionError
 
     def connect(self) -> sa.Connection:
         self._connecting.now = True
         try:
-            return self.engine.connect()
+            self._engine = self._engine or self._make_engine()
+            return self._engine.connect()
         except (sa.exc.DBAPIError, sa.exc.TimeoutError) as error:
             raise StoreUnreachable(self._unavailable(error)) from error
         finally:
@@ -108,8 +98,36 @@ class Link:
             return QueueError(f"The database refused a value: {_first_line(error)}")
         return StoreUnavailable(self._unavailable(error))
 
+    @contextmanager
+    def joining(self) -> Iterator[None]:
+        """Around statements that run in the app's own transaction."""
+        try:
+            yield
+        except sa.exc.DBAPIError as error:
+            error.hide_parameters = True  # They hold the job's arguments.
+            if self.dialect.is_conflict(error.orig):
+                raise  # The app may have its own way of trying again.
+            raise self.explain(error) from error
+
     def close(self) -> None:
-        self.engine.dispose()
+        if self._engine is not None:
+            self._engine.dispose()
+
+    def _make_engine(self) -> sa.Engine:
+        """On first use, so that it has the listeners that the app adds after `init_app`."""
+        app = self.app_engine
+        pool: sa.Pool
+        if self.in_memory:
+            pool = sa.NullPool(partial(_Borrowed, app))  # type: ignore[arg-type]
+        else:
+            pool = app.pool.recreate()
+            pool._reset_on_return = sa.pool.reset_none  # `run` leaves nothing to roll back.
+            sa.event.listen(pool, "connect", self._use_autocommit)
+        engine = sa.Engine(pool, app.dialect, app.url, hide_parameters=True)
+        engine.update_execution_options(**app.get_execution_options())
+        weakref.finalize(self, _dispose, engine, os.getpid())
+        _engines.add(engine)
+        return engine
 
     def _unavailable(self, error: Exception) -> str:
         return (
@@ -124,14 +142,13 @@ class Link:
 
     def _use_autocommit(self, raw: Any, record: Any) -> None:
         """One statement is then one round trip. `run` opens transactions by hand."""
-        self.engine.dialect.do_commit(raw)
-        self.engine.dialect.set_isolation_level(raw, "AUTOCOMMIT")
+        self.app_engine.dialect.do_commit(raw)
+        if getattr(raw, "autocommit", None) is False and self.app_engine.name == "sqlite":
+            raw.autocommit = True  # Python 3.12's switch overrides the one below.
+        self.app_engine.dialect.set_isolation_level(raw, "AUTOCOMMIT")
         for statement in self.dialect.on_connect:
             with raw.cursor() as cursor:
                 cursor.execute(statement)
-
-    def _forget_with_app(self, _: sa.Engine) -> None:
-        self.close()
 
 
 class _Borrowed:
@@ -145,6 +162,13 @@ class _Borrowed:
     def close(self) -> None: ...
 
 
+def is_outage(error: BaseException) -> bool:
+    """Whether a store, or the app's database, went away or could not be reached."""
+    if isinstance(error, sa.exc.DBAPIError):
+        return error.connection_invalidated or error.statement is None
+    return isinstance(error, StoreUnavailable) and not isinstance(error, SchemaError)
+
+
 def _first_line(error: Exception) -> str:
     return str(getattr(error, "orig", error)).strip().partition("\n")[0]
 
@@ -154,8 +178,8 @@ def _dispose(engine: sa.Engine, pid: int) -> None:
 
 
 def _forget_inherited_connections() -> None:
-    for link in _links:
-        link.engine.dispose(close=False)
+    for engine in _engines:
+        engine.dispose(close=False)
 
 
 if hasattr(os, "register_at_fork"):
