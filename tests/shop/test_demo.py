@@ -8,18 +8,12 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from tests.support import Process, wait_for
-from tests.support.waiting import PATIENCE
+from tests.support.browser import chromium
 
 ROOT = Path(__file__).parents[2]
-BROWSERS = (
-    "chromium",
-    "chromium-browser",
-    "google-chrome",
-    "/Applications/Google Chrome.app/Contents/MacOS/Google Chrome",
-)
 
 
 @pytest.fixture
@@ -45,10 +39,8 @@ def start_demo(tmp_path, cli):
 
 @pytest.fixture
 def page():
-    expect.set_options(timeout=PATIENCE * 1000)
-    with sync_playwright() as playwright:
-        program = next(filter(None, map(shutil.which, BROWSERS)))
-        yield playwright.chromium.launch(executable_path=program).new_page()
+    with chromium() as browser:
+        yield browser.new_page()
 
 
 def address_of(demo):
