@@ -152,7 +152,7 @@ def test_a_worker_that_thaws_after_its_lease_cannot_overwrite_the_newer_attempt(
     job = lab.watch(wait_for(lambda: lab.driver.browse("running", 0, 9, text="Held")[0])[0])
     late = lab.worker_of(job.wait_for("start"))
 
-    freeze_outside_a_transaction(lab, late)
+    freeze_in_mid_heartbeat(lab, late)
     job.let_go(attempt=1)
     job.wait_for("end")
     job.wait_for("start", times=2)
@@ -215,11 +215,16 @@ def corrupt_payload(lab, job_id):
             connection.execute(table.update().where(table.c.id == job_id).values(payload=b"\xff{"))
 
 
-def freeze_outside_a_transaction(lab, worker):
-    """Freeze the supervisor alone. In mid-heartbeat on SQLite, it would freeze everyone."""
+def freeze_in_mid_heartbeat(lab, worker):
+    """Freeze the supervisor while it waits for a lock that every heartbeat needs.
+
+    A server then grants it the lock, and has to take it away again. SQLite, which could not,
+    grants nothing to a frozen process.
+    """
 
     def freeze(tx):
         tx.load([PULSE])
+        time.sleep(LEASE / 4)  # longer than the pause between heartbeats
         worker.send_signal(signal.SIGSTOP)
         wait_for(lambda: not worker.awake)
 
