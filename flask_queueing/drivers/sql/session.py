@@ -26,6 +26,7 @@ class SqlSession:
         self._connection = connection
         self._execute = connection.execute
         self._has_own_clock = dialect.has_own_clock
+        self._has_arrays = dialect.has_arrays
         self._sql = sql
         self._locking = locking and dialect.locks_rows
 
@@ -96,8 +97,9 @@ class SqlSession:
             self._execute(self._sql.delete, owned)
         for owned in _by_token(returned):
             self._execute(self._sql.give_back, owned)
-        if moved:
-            self._execute(self._sql.move, moved)
+        # Several rows make psycopg pipeline, where no timeout frees the locks of a frozen client.
+        for rows in chunks(moved, 1 if self._has_arrays else _CHUNK):
+            self._execute(self._sql.move, rows)
         self.push(list(change.pushes.values()))
         woke = [self._wake(label, count) for label, count in change.wakes]
         queued = any(move.state == "queued" for move in change.moves)

@@ -70,8 +70,8 @@ class Statements:
         self.read = sa.select(r.name, r.value).where(by_names, self.live)
         self.read_locked = self.read.with_for_update()
         # A row that does not exist cannot be locked, so an expired one is put in its place.
-        self.reserve = Prepared(dialect.upsert(records, "name"), r.keys(), engine)
-        self.write = Prepared(dialect.upsert(records, "value", "expires"), r.keys(), engine)
+        self.reserve = many(dialect.upsert(records, "name"), r.keys(), engine)
+        self.write = many(dialect.upsert(records, "value", "expires"), r.keys(), engine)
         self.erase = records.delete().where(by_names)
         scan = (
             sa.select(r.name, r.value)
