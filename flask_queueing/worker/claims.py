@@ -35,15 +35,15 @@ class Claims:
     def hint(self, queue: str) -> None:
         self._hints.add(queue)
 
-    def shortcut(self) -> str | None:
-        """A queue to claim from that needs no poll first."""
+    def shortcut(self) -> tuple[str, int] | None:
+        """A queue to claim from that needs no poll first, and how many jobs to ask for."""
         hints, self._hints = list(self._hints), set()
         control, self._idle_under = self._idle_under, None
         if control and len(hints) == 1 and hints[0] and self._serves(hints[0], control):
-            return hints[0]  # the only one to get a job since all were empty
+            return hints[0], 1  # the only one to get a job since all were empty
         # A poll reads every queue. With many of them, a fresh one serves for the rest of the round.
         fresh = not self._priority and time.monotonic() - self._polled < _POLL_LASTS
-        return self.choose(self._ready) if fresh and self._ready else None
+        return (self.choose(self._ready), self.size) if fresh and self._ready else None
 
     def choose(self, ready: list[str]) -> str:
         """In the order of `--queue`; without it, the one whose turn was longest ago."""

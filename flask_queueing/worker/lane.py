@@ -22,6 +22,7 @@ from .protocol import Claim, Entry, decode_journal, pack_claim
 
 _START_WITHIN = 0.03  # seconds, after which the unstarted jobs of a claim go back
 _LONGEST_SLEEP = 3600
+_NEVER_BLOCKS = 4096  # bytes that fit any empty socket buffer
 
 
 @dataclass(slots=True)
@@ -59,7 +60,7 @@ class Lane:
         self._given_at: float | None = None  # until the child begins on the claim
         self._socket, self._journal = child.channels[index]
         self._tell = tell
-        self._claims: SimpleQueue[list[Stored] | None] = SimpleQueue()
+        self._claims: SimpleQueue[tuple[list[Stored], float, bytes] | None] = SimpleQueue()
         self._unstarted: deque[Stored] = deque()
         self._partial_line = bytearray()
         self._selector = selectors.PollSelector()
@@ -74,7 +75,12 @@ class Lane:
 
     def give(self, jobs: list[Stored]) -> None:
         self.token, self.has_worked, self._given_at = jobs[0].token, True, time.monotonic()
-        self._claims.put(jobs)
+        deadline = time.monotonic() + _START_WITHIN
+        claim = pack_claim(Claim(jobs, deadline))
+        if len(claim) <= _NEVER_BLOCKS:  # This saves the job the wake-up of another thread.
+            self._send(claim)
+            claim = b""
+        self._claims.put((jobs, deadline, claim))
 
     def cancel(self, job_id: str) -> None:
         if (current := self.current) and current.job.id == job_id:
@@ -86,12 +92,16 @@ class Lane:
 
     def _serve(self) -> None:
         self._follow(0)
-        while jobs := self._claims.get():
-            deadline = time.monotonic() + _START_WITHIN
+        while given := self._claims.get():
+            jobs, deadline, unsent = given
             self._unstarted.extend(jobs)
-            with suppress(OSError):  # A dead child is found out below.
-                self._socket.send_bytes(pack_claim(Claim(jobs, deadline)))
+            if unsent:
+                self._send(unsent)
             self._follow(deadline)
+
+    def _send(self, claim: bytes) -> None:
+        with suppress(OSError):  # `_follow` finds out about a dead child.
+            self._socket.send_bytes(claim)
 
     def _follow(self, deadline: float) -> None:
         while True:

@@ -174,14 +174,14 @@ class Supervisor:
         if not self._side.may_claim:
             self._driver.now()  # raises if an outage is the reason
             return min(self._flags.sleep, 0.1)
-        if (queue := self._claims.shortcut()) and self._claim(queue, lanes[-1]):
+        if (shortcut := self._claims.shortcut()) and self._claim(*shortcut, lanes[-1]):
             return 0
         waits = self._poll()
         ready = [queue for queue, wait in waits.items() if wait <= 0]
         if not ready and self._flags.stop_when_empty:
             return self._stop_if_empty()
         while ready and lanes and self._jobs_left > 0:
-            if self._claim(queue := self._claims.choose(ready), lanes[-1]):
+            if self._claim(queue := self._claims.choose(ready), self._claims.size, lanes[-1]):
                 lanes.pop()
             else:
                 ready.remove(queue)
@@ -209,9 +209,9 @@ class Supervisor:
             self._stop("a restart was asked for")
         return {} if self._stopping else self._claims.waits(poll, control)
 
-    def _claim(self, queue: str, lane: Lane) -> bool:
+    def _claim(self, queue: str, size: int, lane: Lane) -> bool:
         token = f"{self._side.id}.{lane.name}.{next(self._numbers)}"
-        jobs = self._driver.claim(queue, int(min(self._claims.size, self._jobs_left)), token)
+        jobs = self._driver.claim(queue, int(min(size, self._jobs_left)), token)
         jobs, returned = self._claims.split_off_solo(jobs)
         if self._stopping:  # The signal came during the claim.
             jobs, returned = [], [(job, Outcome("returned")) for job in jobs] + returned

@@ -7,6 +7,7 @@ from pathlib import Path
 from types import ModuleType
 
 PREAMBLE = Path(__file__).with_name("docs_preamble.py")
+SET_UP = "queue = Queueing(app, db)"  # The preamble has run this line, and it runs only once.
 
 
 def run_page(page, blocks, folder):
@@ -20,7 +21,7 @@ def run_page(page, blocks, folder):
         with app.app_context(), queue.fake() as fake:
             db.session.add(names["order"])
             for line, source in blocks:
-                exec(compile("\n" * line + source, page, "exec"), names)
+                exec(compile("\n" * line + source.replace(SET_UP, ""), page, "exec"), names)
                 db.session.commit()
                 fake.drain()
                 assert not fake.failed, f"{page}:{line}: {fake.failed[0].traceback}"

@@ -189,8 +189,8 @@ class RqDriver(Driver):
         with self.link.client() as redis, redis.pubsub() as channel:
             channel.subscribe(f"{PREFIX}fq:wake")
             while not stop.is_set():
-                if channel.get_message(timeout=1):
-                    wake("")
+                if hint := channel.get_message(timeout=1):
+                    wake(hint["data"].decode() if hint["type"] == "message" else "")
 
     def announce(self, worker: WorkerInfo, ttl: float) -> None:
         with suppress(StoreUnavailable):  # It is only for show, and a full Redis refuses it.

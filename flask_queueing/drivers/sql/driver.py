@@ -55,9 +55,16 @@ class SqlDriver(Driver):
         return Poll(waits, next((control for queue, _, control in rows if queue is None), None))
 
     def claim(self, queue: str, limit: int, token: str) -> list[Stored]:
-        # On SQLite it is one statement, which needs no transaction around it.
-        atomic = self.dialect.locks_rows
-        return self._use(lambda session: session.claim(queue, limit, token), atomic=atomic)
+        # One statement needs a transaction only for the planner, and only for many rows.
+        dialect = self.dialect
+        atomic = not dialect.updates_return_rows or (dialect.plans_by_statistics and limit > 1)
+        return self.link.run(
+            lambda connection: SqlSession(connection, self._sql, dialect).claim(
+                queue, limit, token
+            ),
+            atomic=atomic,
+            repeatable=atomic,
+        )
 
     def claimed(self) -> dict[str, str]:
         return dict(self._select(self._sql.claimed, planned=True))

@@ -51,17 +51,19 @@ class Link:
         sa.event.listen(app_engine, "do_connect", self._limit_waits)
         sa.event.listen(app_engine, "engine_disposed", lambda _: self.close())
 
-    def run(self, work: Callable[[sa.Connection], T], *, atomic: bool = False) -> T:
-        """Run `work`, again after a deadlock or on a connection that had gone stale."""
+    def run(
+        self, work: Callable[[sa.Connection], T], *, atomic: bool = False, repeatable: bool = True
+    ) -> T:
+        """Run `work`, again after a deadlock or, if `repeatable`, after a stale connection."""
         atomic = atomic or self.in_memory
         for tries_left in reversed(range(5)):
-            committing = False
+            may_have_applied = not repeatable
             with self.connect() as connection:
                 try:
                     if atomic:
                         connection.exec_driver_sql(self._begin)
                     result = work(connection)
-                    committing = True
+                    may_have_applied = True
                     if atomic:
                         connection.exec_driver_sql(self._commit)
                     connection.commit()
@@ -73,7 +75,9 @@ class Link:
                                 connection.exec_driver_sql(statement)
                     if not isinstance(error, sa.exc.DBAPIError):
                         raise
-                    stale = error.connection_invalidated and not committing and tries_left == 4
+                    stale = (
+                        error.connection_invalidated and not may_have_applied and tries_left == 4
+                    )
                     if not (tries_left and (stale or self.dialect.is_conflict(error.orig))):
                         raise self.explain(error) from error
         raise AssertionError

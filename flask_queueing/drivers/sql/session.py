@@ -25,14 +25,13 @@ class SqlSession:
     ) -> None:
         self._connection = connection
         self._execute = connection.execute
-        self._has_own_clock = dialect.has_own_clock
-        self._has_arrays = dialect.has_arrays
+        self._dialect = dialect
         self._sql = sql
         self._locking = locking and dialect.locks_rows
 
     @cached_property
     def _now(self) -> float:
-        if not self._has_own_clock:
+        if not self._dialect.has_own_clock:
             return time.time()
         return float(self._execute(self._sql.now).scalar_one())
 
@@ -65,8 +64,8 @@ class SqlSession:
     def claim(self, queue: str, limit: int, token: str) -> list[Stored]:
         sql, values = self._sql, {"from_queue": queue, "most": limit, "owner": token}
         rows: Sequence[Any] = ()
-        if sql.take_next_due is not None:
-            rows = self._execute(sql.take_next_due, values).all()
+        if self._dialect.updates_return_rows:
+            rows = self._execute(sql.take_next_due if limit > 1 else sql.take_first, values).all()
         elif ids := self._execute(sql.next_due, values).scalars().all():
             self._execute(sql.take, {"ids": ids, "owner": token})
             rows = self._execute(sql.taken, {"ids": ids}).all()
@@ -97,9 +96,8 @@ class SqlSession:
             self._execute(self._sql.delete, owned)
         for owned in _by_token(returned):
             self._execute(self._sql.give_back, owned)
-        # Several rows make psycopg pipeline, where no timeout frees the locks of a frozen client.
-        for rows in chunks(moved, 1 if self._has_arrays else _CHUNK):
-            self._execute(self._sql.move, rows)
+        if moved:
+            self._sql.move(self._connection, moved)
         self.push(list(change.pushes.values()))
         woke = [self._wake(label, count) for label, count in change.wakes]
         queued = any(move.state == "queued" for move in change.moves)

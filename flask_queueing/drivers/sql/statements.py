@@ -3,8 +3,8 @@
 import sqlalchemy as sa
 
 from ..base import CLAIM_BYTES, CONTROL
+from .bulk import InsertArrays, Prepared, UpdateArrays, UpdateRows
 from .dialects import Dialect
-from .inserts import InsertArrays, Prepared
 from .tables import WAITING, Tables
 
 
@@ -31,27 +31,31 @@ class Statements:
             insert = insert.returning(dialect.notify(j.queue))
         self.insert_one = Prepared(insert, columns, engine) if dialect.has_own_clock else None
 
-        due = (
-            sa.select(j.id, j.due, sa.func.length(j.payload).label("size"))
+        first_due = (
+            sa.select(j.id)
             .where(waiting, j.queue == sa.bindparam("from_queue"), j.due <= clock)
             .order_by(j.due, j.id)
-            .limit(sa.bindparam("most"))
             .with_for_update(skip_locked=True)
             .correlate(None)
-            .subquery()
         )
+        size = sa.func.length(j.payload).label("size")
+        due = first_due.add_columns(j.due, size).limit(sa.bindparam("most")).subquery()
         so_far = sa.func.sum(due.c.size).over(order_by=(due.c.due, due.c.id), rows=(None, 0))
         sized = sa.select(due.c.id, (so_far - due.c.size).label("ahead")).subquery()
         self.next_due = sa.select(sized.c.id).where(sized.c.ahead < CLAIM_BYTES)
         take = jobs.update().values(state="running", token=sa.bindparam("owner"), label=None)
         taken = j.id, j.payload, j.notes, j.due
         self.take, self.taken = take.where(by_ids), sa.select(*taken).where(by_ids)
-        self.take_next_due = None
-        if dialect.updates_return_rows:
-            self.take_next_due = take.where(dialect.among(j.id, self.next_due)).returning(*taken)
+        self.take_next_due = take.where(dialect.among(j.id, self.next_due)).returning(*taken)
+        first = first_due.limit(sa.literal_column("1")).scalar_subquery()
+        self.take_first = take.where(j.id == first).returning(*taken)
         self.delete = jobs.delete().where(by_ids, owned)
         self.give_back = jobs.update().where(by_ids, owned).values(state=WAITING, token="")
-        self.move = jobs.update().where(j.id == sa.bindparam("job_id"), owned)
+        self.move = (UpdateArrays if dialect.has_arrays else UpdateRows)(
+            jobs,
+            keys={"job_id": j.id, "owner": j.token},
+            columns=["state", "token", "due", "label", "notes"],
+        )
         self.held = (
             sa.select(j.id)
             .where(j.label == sa.bindparam("by_label"))

@@ -7,7 +7,7 @@ local REGISTRY = {
   scheduled = 'scheduled:', failed = 'failed:', stopped = 'failed:',
   finished = 'finished:', canceled = 'canceled:', deferred = 'deferred:',
 }
-local announce = false
+local hint  -- for idle workers: the one queue that has a new job, or '' to make them poll
 
 for _, seen in ipairs(read_records) do
   if record(seen[1]) ~= seen[2] then return 0 end
@@ -21,6 +21,7 @@ if #pushes == 0 or #finished > 0 or #moves > 0 then even_if_full() end
 
 for _, written in ipairs(records) do
   local key, value, ttl = unpack(written)
+  if key == 'control' then hint = '' end
   if value then
     call('HSET', RECORDS, key, value)
     call('ZADD', KEYS_IN_ORDER, 0, key)
@@ -53,7 +54,9 @@ local function place(id, queue, status, due, token, front)
   else
     call('ZADD', P .. REGISTRY[status] .. queue, status == 'failed' and due + CENTURY or due, id)
   end
-  announce = announce or status == 'queued' or status == 'scheduled'
+  if status == 'queued' or status == 'scheduled' then
+    hint = status == 'queued' and (hint or queue) == queue and queue or ''
+  end
 end
 
 local function move(id, queue, token, status, notes, delay, label, front, traceback)
@@ -118,5 +121,5 @@ for _, wake in ipairs(wakes) do
   end
 end
 
-if announce then call('PUBLISH', P .. 'fq:wake', '') end
+if hint then call('PUBLISH', P .. 'fq:wake', hint) end
 return 1

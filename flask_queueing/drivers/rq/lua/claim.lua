@@ -4,6 +4,7 @@
 local queue, limit, room, token = unpack(args)
 local claimed, members, c, m = {}, {}, 0, 0
 
+if call('EXISTS', P .. 'suspended') == 1 then return {} end
 even_if_full()
 local list, looked_at = P .. 'queue:' .. queue, 0
 for _, id in ipairs(call('LRANGE', list, 0, limit - 1)) do
