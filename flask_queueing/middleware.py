@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 from msgspec import Struct
@@ -177,7 +178,9 @@ class ThrottlesExceptions(_Gate):
         except Exception:
             _afterwards(run, count_failure)
             raise
-        _afterwards(run, close)
+        with suppress(StoreUnavailable):
+            if run.driver.get(key, _Circuit):  # A look costs far less than a transaction.
+                _afterwards(run, close)
         return result
 
     def _save(self, tx: Transaction, key: str, circuit: _Circuit) -> None:

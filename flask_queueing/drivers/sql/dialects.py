@@ -72,6 +72,11 @@ class Sqlite(Dialect):
     has_own_clock = False
     _insert = staticmethod(sqlite.insert)
 
+    def listed(self, column: sa.ColumnElement[str], name: str) -> sa.ColumnElement[bool]:
+        # With a parameter for each item, every length would be another large cached statement.
+        items = sa.func.json_each(sa.bindparam(name, type_=sa.JSON)).table_valued("value")
+        return column.in_(sa.select(items.c.value))
+
     def prepare(self, engine: sa.Engine) -> None:
         sa.event.listen(engine, "connect", _use_wal)
         # Left to Python, a savepoint that comes first opens a transaction that its release ends.

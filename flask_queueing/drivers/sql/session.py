@@ -17,6 +17,7 @@ from .statements import Statements
 from .tables import WAITING
 
 _CHUNK = 1000
+_LARGE = 20_000  # bytes
 
 
 class SqlSession:
@@ -75,8 +76,11 @@ class SqlSession:
         ]
 
     def push(self, messages: Sequence[Message]) -> None:
-        if len(messages) == 1 and self._sql.insert_one:
-            self._sql.insert_one(self._connection, [_row(messages[0], "delay", 0)])
+        # Sending an array costs more for each byte, so large payloads go one by one.
+        size = sum(len(message.body.args) for message in messages)
+        if self._sql.insert_one and (len(messages) == 1 or size > _LARGE * len(messages)):
+            for message in messages:
+                self._sql.insert_one(self._connection, [_row(message, "delay", 0)])
         elif messages:
             for some in chunks(messages, _CHUNK):
                 self._sql.insert_many(self._connection, [_row(m, "due", self._now) for m in some])
