@@ -155,8 +155,8 @@ def store_failed(count):
             settle(driver, [(job, outcome) for job in jobs])
 
 
-def first_id(state):
-    ids, _ = current_runtime().driver().browse(state, 0, 1)
+def first_id(state, offset=0):
+    ids, _ = current_runtime().driver().browse(state, offset, 1)
     return next(iter(ids), None)
 
 

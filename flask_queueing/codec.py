@@ -5,16 +5,11 @@ name a class only among the app's models and the types in the job's own annotati
 """
 
 import base64
-import dataclasses
-import inspect
 import math
-import sys
-import typing
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from datetime import date, datetime, time, timedelta, timezone
 from decimal import Decimal
 from enum import Enum
-from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from uuid import UUID
@@ -26,7 +21,8 @@ from sqlalchemy.orm import InstanceState
 from werkzeug.local import LocalProxy
 
 from .errors import DispatchError, MissingModel, UnknownJob
-from .naming import class_name, resolve_annotation
+from .naming import class_name
+from .shapes import Types, build, field_names, refuse_strays
 
 if TYPE_CHECKING:
     from flask_sqlalchemy import SQLAlchemy
@@ -66,86 +62,6 @@ _SCALARS: dict[type, tuple[str, Callable[[Any], Any], Callable[[Any], Any]]] = {
 }
 _READERS = {tag: read for tag, _, read in _SCALARS.values()}
 _COLLECTIONS = {"tuple": tuple, "set": set, "frozenset": frozenset}
-
-
-def _field_names(cls: type) -> Iterable[str] | None:
-    """The fields of a dataclass, a msgspec Struct or a named tuple."""
-    if dataclasses.is_dataclass(cls):
-        return [field.name for field in dataclasses.fields(cls)]
-    if issubclass(cls, tuple):
-        return getattr(cls, "_fields", None)
-    return getattr(cls, "__struct_fields__", None)
-
-
-def refuse_strays(record: object, fields: Iterable[str]) -> None:
-    """Only fields travel, so any other attribute would be missing on the other side."""
-    cls = type(record)
-    for name in getattr(record, "__dict__", {}).keys() - fields - {"__orig_class__"}:
-        if not isinstance(getattr(cls, name, None), cached_property):
-            raise ValueError(
-                f"{cls.__name__}.{name} is set on the instance but is not an argument, so a worker "
-                "would not see it. Annotate it in the class or, for an option, set it there"
-            )
-
-
-def _annotations_of(owner: type | Callable[..., Any]) -> Iterator[object]:
-    for source in owner.__mro__ if isinstance(owner, type) else [owner]:
-        for annotation in inspect.get_annotations(source).values():
-            try:
-                yield resolve_annotation(annotation, source)
-            except (NameError, AttributeError, TypeError):
-                continue  # Imported for type checkers alone. A model needs no annotation.
-
-
-class Types:
-    """The classes that one job's payload may name."""
-
-    def __init__(self, annotations: Callable[[], Iterable[object]]) -> None:
-        self._annotations = annotations
-        self._known: dict[str, type] = {}
-
-    @classmethod
-    def of(cls, owner: type | Callable[..., Any]) -> "Types":
-        return cls(lambda: _annotations_of(owner))
-
-    def find(self, name: str, db: "SQLAlchemy | None") -> type | None:
-        if name not in self._known:
-            seen: set[type] = set()
-            for annotation in self._annotations():
-                self._collect(annotation, seen)
-            for mapper in typing.cast(Any, db.Model).registry.mappers if db else ():
-                seen.add(mapper.class_)
-                for column in mapper.primary_key:
-                    self._collect(getattr(column.type, "enum_class", None), seen)
-            self._known = {class_name(cls): cls for cls in seen}
-            # A class that has moved to another module is still the same class.
-            moved = [cls for cls in seen if cls.__qualname__ == name.partition(":")[2]]
-            if len(moved) == 1:
-                self._known.setdefault(name, moved[0])
-        return self._known.get(name)
-
-    def _collect(self, annotation: object, seen: set[type]) -> None:
-        origin, inner = typing.get_origin(annotation), list(typing.get_args(annotation))
-        if origin is typing.ClassVar:
-            return
-        if origin is not None:
-            inner.append(origin)
-        elif sys.version_info >= (3, 12) and isinstance(annotation, typing.TypeAliasType):
-            inner = [annotation.__value__]
-        elif isinstance(annotation, typing.NewType):
-            inner = [annotation.__supertype__]
-        elif not isinstance(annotation, type):
-            inner = [type(annotation)] if isinstance(annotation, Enum) else []  # in a Literal
-        elif annotation in seen:
-            return
-        elif issubclass(annotation, Enum) or sa.inspect(annotation, raiseerr=False):
-            seen.add(annotation)
-            inner = [*annotation.__subclasses__()]
-        elif _field_names(annotation) is not None or typing.is_typeddict(annotation):
-            seen.add(annotation)
-            inner = [*_annotations_of(annotation), *annotation.__subclasses__()]
-        for item in inner:
-            self._collect(item, seen)
 
 
 class Packer:
@@ -227,7 +143,7 @@ class Packer:
             return ["enum", [self._name(kind), self._pack(value.value)]]
         if sa.inspect(kind, raiseerr=False):
             return ["model", [self._name(kind), self._key(sa.inspect(value))]]
-        if (names := _field_names(kind)) is not None:
+        if (names := field_names(kind)) is not None:
             refuse_strays(value, names)
             fields = {name: getattr(value, name) for name in names}
             return ["object", [self._name(kind), self.pack_fields(kind.__name__, fields)]]
@@ -311,27 +227,6 @@ class Unpacker:
                 "Set delete_when_missing_models = True to drop such jobs quietly."
             )
         return model
-
-
-def build(cls: type, fields: dict[str, Any]) -> Any:
-    """Rebuild a record as it was, without running a `__post_init__` on it a second time."""
-    if not dataclasses.is_dataclass(cls):
-        return cls(**fields)
-    instance = object.__new__(cls)
-    expected = dataclasses.fields(cls)
-    for field in expected:
-        if field.name in fields:
-            value = fields[field.name]
-        elif field.default is not dataclasses.MISSING:
-            value = field.default
-        elif field.default_factory is not dataclasses.MISSING:
-            value = field.default_factory()
-        else:
-            raise UnknownJob(f"The payload has no {cls.__name__}.{field.name}. Give it a default.")
-        object.__setattr__(instance, field.name, value)
-    if extra := fields.keys() - {field.name for field in expected}:
-        raise UnknownJob(f"The payload has {', '.join(sorted(extra))}; {cls.__name__} does not.")
-    return instance
 
 
 decode_fields = msgspec.json.Decoder(dict[str, Any]).decode

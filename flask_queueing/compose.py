@@ -1,18 +1,18 @@
 """From a job to a message, and back."""
 
 import time
-from collections.abc import Callable
 from datetime import datetime
 from typing import TYPE_CHECKING, Any
 
 import msgspec
 
 from . import context, units
-from .codec import Packer, Types, Unpacker, decode_fields
-from .errors import DispatchError, UnknownJob, UnreadableJob
+from .codec import Packer, Unpacker, decode_fields
+from .errors import DispatchError, UnknownJob, UnreadableJob, checked
 from .jobs import Queueable, Spec, specs
 from .message import FORMAT, Body, Message, digest, encode
 from .options import Defaults, queue_name
+from .shapes import Types
 
 if TYPE_CHECKING:
     from .runtime import Runtime
@@ -36,8 +36,11 @@ class Draft:
     ) -> None:
         spec = job._spec
         self.id, self._runtime, self._job = job_id, runtime, job
-        self._queue = spec.options.queue if queue is None else _checked("queue", queue_name, queue)
-        self._delay = spec.options.delay if delay is None else _checked("delay", _from_now, delay)
+        self._queue, self._delay = spec.options.queue, spec.options.delay
+        if queue is not None:
+            self._queue = checked(DispatchError, "The queue", queue_name, queue)
+        if delay is not None:
+            self._delay = checked(DispatchError, "The delay", _from_now, delay)
         self._packer = Packer(spec.types, runtime.db)
         self._args = self._packer.pack_fields(spec.label, job._arguments())
         self._context = b""
@@ -69,13 +72,10 @@ class Draft:
         if spec.keyed or options.unique or options.debounce:
             body.unique = f"{'debounce' if options.debounce else 'unique'}:{self._unique_key()}"
             body.unique_for, body.debounce = options.unique_for, bool(options.debounce)
-        if options.retry_until is not None:
-            limit = (
-                job.retry_until(*job._subject)
-                if callable(options.retry_until)
-                else options.retry_until
-            )
-            body.retry_for = _checked("retry_until", _from_now, limit)
+        if (limit := options.retry_until) is not None:
+            if callable(limit):
+                limit = job.retry_until(*job._subject)
+            body.retry_for = checked(DispatchError, "The retry_until", _from_now, limit)
             if isinstance(limit, datetime):
                 body.retry_until = limit.timestamp()
         delay = max(self._delay, options.debounce) if options.debounce else self._delay
@@ -96,13 +96,6 @@ def _from_now(value: object) -> float:
     if value.utcoffset() is None:
         raise ValueError("the datetime has no time zone; use datetime.now(UTC), or a timedelta")
     return units.seconds(max(value.timestamp() - time.time(), 0))
-
-
-def _checked(name: str, parse: Callable[[Any], Any], value: object) -> Any:
-    try:
-        return parse(value)
-    except ValueError as error:
-        raise DispatchError(f"The {name} is wrong: {error}.") from None
 
 
 def find_spec(body: Body) -> Spec:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, fields
 from typing import Any, Self
 
 from . import units
-from .errors import ConfigurationError
+from .errors import ConfigurationError, checked
 
 CONNECTIONS = ("database", "redis", "sync")
 
@@ -75,10 +75,8 @@ class Settings:
             value = os.environ.get(name) if config.get(name) is None else config[name]
             if value is None or (isinstance(value, str) and not value.strip()):
                 continue
-            try:
-                values[setting.name] = setting.metadata["parse"](value)
-            except ValueError as error:
-                raise ConfigurationError(f"{name} is wrong: {error}.") from None
+            parse = setting.metadata["parse"]
+            values[setting.name] = checked(ConfigurationError, name, parse, value)
         settings = cls(**values)
         if settings.connection == "redis":
             settings.require_redis_url()

@@ -14,7 +14,7 @@ from . import transaction, units
 from .compose import Draft, restore_job
 from .config import connection_name
 from .enqueue import enqueue, report
-from .errors import DispatchError, StoreUnavailable, StoreUnreachable
+from .errors import DispatchError, StoreUnavailable, StoreUnreachable, checked
 from .flows import AnyDraft, connection_of, draft, label_of
 from .handle import Handle
 from .jobs import Job, Queueable
@@ -152,10 +152,7 @@ class Dispatcher:
     def _connection(self, item: object, chosen: str | None) -> str:
         if chosen is None:
             return connection_of(item) or self._runtime.settings.connection
-        try:
-            return connection_name(chosen)
-        except ValueError as error:
-            raise DispatchError(f"The connection is wrong: {error}.") from None
+        return checked(DispatchError, "The connection", connection_name, chosen)
 
     def _defer(
         self, item: Any, drafted: AnyDraft, handle: Handle, after_commit: bool | None

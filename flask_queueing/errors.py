@@ -1,5 +1,10 @@
 """What Flask-Queueing raises. Each message names the cause and, where it can, the fix."""
 
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
 
 class QueueError(Exception):
     """The base of the errors below."""
@@ -66,3 +71,11 @@ class UnreadableJob(QueueError):
 
 class UnknownJob(UnreadableJob):
     """This code does not understand the payload, though another release may."""
+
+
+def checked(kind: type[QueueError], subject: str, parse: Callable[[Any], T], value: object) -> T:
+    """Parse a value, and turn a `ValueError` into a `kind` that says whose value it was."""
+    try:
+        return parse(value)
+    except ValueError as error:
+        raise kind(f"{subject} is wrong: {error}.") from None

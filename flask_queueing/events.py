@@ -6,12 +6,12 @@ import types
 import typing
 from typing import TYPE_CHECKING, Any, ClassVar, Self, dataclass_transform
 
-from .codec import Types
 from .errors import DefinitionError, UnknownJob
 from .jobs import Queueable, declare_arguments
 from .naming import class_name, resolve_annotation, source_line
 from .options import OPTION_NAMES
 from .runtime import current_runtime
+from .shapes import Types
 
 # Every class that has been defined, in that order. `listeners` picks out each app's own.
 event_classes: dict[str, "type[Event]"] = {}

@@ -12,7 +12,7 @@ from .config import connection_name
 from .context import Carrier
 from .dispatch import Dispatcher
 from .drivers.sql.tables import define_tables
-from .errors import ConfigurationError
+from .errors import ConfigurationError, checked
 from .events import check_early
 from .extras import needs_extra
 from .flows import Runnable
@@ -166,7 +166,6 @@ class Queueing:
 
 
 def _checked(connection: str | None) -> str | None:
-    try:
-        return None if connection is None else connection_name(connection)
-    except ValueError as error:
-        raise ConfigurationError(f"{error}.") from None
+    if connection is None:
+        return None
+    return checked(ConfigurationError, "The connection", connection_name, connection)

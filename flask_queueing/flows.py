@@ -2,18 +2,15 @@
 
 from collections.abc import Callable, Iterable
 from datetime import datetime
-from typing import TYPE_CHECKING, Protocol
+from typing import Protocol
 
 from . import units
 from .compose import Draft
 from .errors import DispatchError
-from .jobs import Job, Queueable
+from .jobs import Dispatchable, Job, Queueable
 from .message import new_id
 from .plans import BatchPlan, ChainPlan, Step
-from .runtime import Runtime, current_runtime
-
-if TYPE_CHECKING:
-    from .handle import Handle
+from .runtime import Runtime
 
 
 class AnyDraft(Protocol):
@@ -24,20 +21,9 @@ class AnyDraft(Protocol):
     def build(self) -> Step: ...
 
 
-class _Flow:
+class _Flow(Dispatchable):
     _members: "list[Runnable]"
     _callbacks: "dict[str, Runnable | None]"
-
-    def dispatch(
-        self,
-        *,
-        queue: str | None = None,
-        connection: str | None = None,
-        delay: units.Duration | datetime | None = None,
-        after_commit: bool | None = None,
-    ) -> "Handle":
-        """Queue it by the same rules as a job. `queue` applies to every job in it."""
-        return current_runtime().dispatcher.dispatch(self, queue, connection, delay, after_commit)
 
     def _plan(self, flow_id: str, members: list[Step], callbacks: dict[str, Step]) -> Step:
         raise NotImplementedError

@@ -5,10 +5,10 @@ import inspect
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, ParamSpec, Self, TypeVar, overload
 
-from .codec import Types
 from .errors import DefinitionError, UnknownJob
 from .jobs import Job, Middleware
 from .options import OPTION_NAMES
+from .shapes import Types
 
 if TYPE_CHECKING:
     from .handle import Handle

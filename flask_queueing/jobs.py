@@ -9,7 +9,6 @@ from datetime import datetime
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, NoReturn, Self, dataclass_transform
 
 from . import units
-from .codec import Types, build, refuse_strays
 from .errors import DefinitionError, DispatchError, JobFailed, QueueError
 from .message import short_name
 from .naming import class_name
@@ -17,6 +16,7 @@ from .options import OPTION_NAMES, Options
 from .outcome import Fail, Release
 from .runtime import current_runtime
 from .services import Needs
+from .shapes import Types, build, refuse_strays
 
 if TYPE_CHECKING:
     from .flows import Runnable
@@ -202,8 +202,26 @@ def declare_arguments(cls: type, reserved: Iterable[str]) -> None:
         setattr(cls, name, factories[name])  # A @dataclass, added out of habit, needs them again.
 
 
+class Dispatchable:
+    """A job, a chain or a batch."""
+
+    def dispatch(
+        self,
+        *,
+        queue: str | None = None,
+        connection: str | None = None,
+        delay: units.Duration | datetime | None = None,
+        after_commit: bool | None = None,
+    ) -> "Handle":
+        """Queue it: with the commit if the session has uncommitted writes, else at once.
+
+        On a chain or a batch, `queue` applies to every job in it.
+        """
+        return current_runtime().dispatcher.dispatch(self, queue, connection, delay, after_commit)
+
+
 @dataclass_transform(field_specifiers=(dataclasses.field,))
-class Job(Queueable):
+class Job(Queueable, Dispatchable):
     """Work for a worker. Annotated names are its arguments; plain attributes are its options."""
 
     _fields: ClassVar[dict[str, None]] = {}
@@ -216,17 +234,6 @@ class Job(Queueable):
             typing.cast(Any, cls).__abstractmethods__ = frozenset({"handle"})
         else:
             cls._register(cls._argument_types())
-
-    def dispatch(
-        self,
-        *,
-        queue: str | None = None,
-        connection: str | None = None,
-        delay: units.Duration | datetime | None = None,
-        after_commit: bool | None = None,
-    ) -> "Handle":
-        """Queue the job: with the commit if the session has uncommitted writes, else at once."""
-        return current_runtime().dispatcher.dispatch(self, queue, connection, delay, after_commit)
 
     def dispatch_sync(self) -> Any:
         """Run the job here and now, in the caller's session, and return its result."""

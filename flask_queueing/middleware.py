@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from . import gates, units
 from .drivers.base import Transaction
-from .errors import DefinitionError, StoreUnavailable
+from .errors import DefinitionError, StoreUnavailable, checked
 from .jobs import Queueable
 from .message import digest
 from .outcome import Fail, Wait
@@ -56,10 +56,7 @@ class _Gate:
 
 
 def _parsed(owner: object, name: str, parse: Callable[[Any], Any], value: object) -> Any:
-    try:
-        return parse(value)
-    except ValueError as error:
-        raise DefinitionError(f"{type(owner).__name__}'s {name} is wrong: {error}.") from None
+    return checked(DefinitionError, f"{type(owner).__name__}'s {name}", parse, value)
 
 
 def _afterwards(run: Run, work: Callable[[Transaction], object]) -> None:

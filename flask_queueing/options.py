@@ -11,7 +11,7 @@ from typing import Any
 
 from . import units
 from .config import connection_name
-from .errors import DefinitionError
+from .errors import DefinitionError, checked
 
 _QUEUE_NAME = re.compile(r"\w[\w.:-]{0,63}")
 
@@ -103,10 +103,7 @@ class Options:
         values = {}
         for name, parse in _PARSERS.items():
             if (value := getattr(owner, name)) is not None:
-                try:
-                    values[name] = parse(value)
-                except ValueError as error:
-                    raise DefinitionError(f"{owner.__name__}.{name} is wrong: {error}.") from None
+                values[name] = checked(DefinitionError, f"{owner.__name__}.{name}", parse, value)
         return cls(**values)
 
 

@@ -68,13 +68,8 @@ class Settlement:
                 tx.move(Move(job, "queued", notes, front=True))
             elif kind != "detached":
                 body = job.read_body()
-                if (
-                    kind != "done"
-                    or body.unique
-                    or body.parent
-                    or job.raw_notes
-                    or outcome.keep_for
-                ):
+                has_ties = body.unique or body.parent or job.raw_notes or outcome.keep_for
+                if kind != "done" or has_ties:
                     involved.append((job, body, outcome))
                 else:
                     tx.change.finished.append(job)
@@ -146,9 +141,8 @@ class Settlement:
         hook = Hook(job.id, notes.attempts, outcome.failure)
         call = replace(body, hook=hook, unique="", parent="", retry_for=None)
         token = job.token if self._keep_hooks else ""
-        message = Message(
-            new_id(), job.queue, f"{body.name}.failed", call, Defaults().timeout, 0, token
-        )
+        title = f"{body.name}.failed"
+        message = Message(new_id(), job.queue, title, call, Defaults().timeout, token=token)
         self.tx.push(message)
         if token:
             self._settled.hooks.append(Stored(message.id, job.queue, encode(call), b"", token, 0))

@@ -21,6 +21,7 @@ PAGES = [
     "/jobs?start=10000",
     "/jobs?q=Tiny",
     "/jobs?q=Order:42",
+    "/jobs?q=Order:42&start={half}&after={middle}",
     "/jobs?state=delayed",
     "/jobs?state=running",
     "/jobs?state=recent",
@@ -35,8 +36,8 @@ PAGES = [
     "/schedules",
     "/events",
 ]
-# No target: the first is many steps of "Search further" away, and a scrape counts every job anew.
-EXTRAS = ["/jobs?q=Order:42&start={half}", "/metrics"]
+# Not a page, and it counts every job anew, so it has no target.
+EXTRAS = ["/metrics"]
 REQUESTS = 7
 
 
@@ -57,6 +58,7 @@ def time_pages(store, waiting, failed):
     with new_rig(store, "benchmarks.pages") as rig:
         rig.call("fill", waiting, failed)
         values = {"failed": rig.call("first_id", "failed"), "half": waiting // 2}
+        values["middle"] = rig.call("first_id", "queued", waiting // 2 - 1)
         port = free_port()
         rig.cli.spawn("flask", "run", "--port", str(port)).wait_for_output("Running on")
         return {

@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections.abc import Collection
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple, Self
 
 from ..admin import Admin
@@ -47,6 +48,7 @@ class Query:
 class Place(NamedTuple):
     start: int = 0  # where the window begins
     skip: int = 0  # how many of the window's matches are on earlier pages
+    after: str = ""  # the id just before the window, if known
 
 
 @dataclass(frozen=True)
@@ -59,24 +61,27 @@ class Listing:
 
 def list_jobs(admin: Admin, tab: str, query: Query, place: Place, size: int = PAGE) -> Listing:
     """A search looks at `REACH` jobs for each row that it may show."""
-    start, skip = place
+    start, skip, after = place
     if tab == "recent":
         fits, entries = matcher(query.text), recent.read(admin.driver)
         found = [e for e in entries if query.queue in (None, e.queue) and fits(e.id, e.title)]
         return Listing(found[start : start + size], *neighbours(start, len(found) - start, size))
 
     window = size * REACH if query.text else size + 1
-    ids, seen = admin.driver.browse(
-        STATES[tab], start, window, queue=query.queue, label=query.label, text=query.text
+    mark = (start - 1, after) if start and after else None
+    browse = partial(
+        admin.driver.browse, STATES[tab], queue=query.queue, label=query.label, mark=mark
     )
+    ids, seen = browse(start, window, text=query.text)
     rows = admin.load(ids[skip : skip + size])
     if not query.text:
         return Listing(rows, *neighbours(start, seen, size))
-    previous = Place(start, max(skip - size, 0)) if skip else neighbours(start, 0, window)[0]
+    previous = Place(start, max(skip - size, 0), after) if skip else neighbours(start, 0, window)[0]
     if len(ids) > skip + size:
-        return Listing(rows, previous, Place(start, skip + size))
+        return Listing(rows, previous, Place(start, skip + size, after))
     if seen == window:
-        return Listing(rows, previous, Place(start + seen), start + seen)
+        last = "".join(browse(start + seen - 1, 1)[0])
+        return Listing(rows, previous, Place(start + seen, 0, last), start + seen)
     return Listing(rows, previous, None)
 
 

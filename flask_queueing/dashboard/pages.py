@@ -40,7 +40,8 @@ def workers(visit: Visit) -> str:
 def jobs(visit: Visit) -> str:
     if (tab := visit.text("state").lower() or "waiting") not in TABS:
         abort(404)
-    query, place = _query(visit), Place(visit.number("start"), visit.number("skip"))
+    query = _query(visit)
+    place = Place(visit.number("start"), visit.number("skip"), visit.text("after"))
     listing = list_jobs(visit.admin, tab, query, place)
     return visit.render("jobs", tab=tab, tabs=TABS, states=STATES, query=query, listing=listing)
 

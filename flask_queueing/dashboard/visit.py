@@ -18,7 +18,7 @@ from . import assets, formats, guard
 from .actions import ACTIONS
 
 _PATH_VALUES = ("job_id", "filename", "action")  # Any other belongs to the app's URL prefix.
-_QUERY_VALUES = ("span", "queue", "job", "state", "q", "group", "start", "skip")
+_QUERY_VALUES = ("span", "queue", "job", "state", "q", "group", "start", "skip", "after")
 _JOINERS = "\u200c\u200d"  # invisible, but part of Persian words
 
 # Not the app's environment: its context processors, filters and syntax are no concern of ours.

@@ -186,11 +186,13 @@ class Driver(ABC):
         queue: str | None = None,
         label: str | None = None,
         text: str = "",
+        mark: tuple[int, str] | None = None,
     ) -> tuple[list[str], int]:
         """Look at a window of the jobs in a state; return the ids that fit, and the window's size.
 
         Jobs that are still to end come queue by queue, next first; the others, latest first.
         Under a label, they are in the order of their ids. `matcher` says which ids fit `text`.
+        `mark` is a position before the window and the id there, for a store that skips slowly.
         """
 
     def glance(self, ids: Collection[str]) -> list[tuple[str, float]]:

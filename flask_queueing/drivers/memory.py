@@ -128,6 +128,7 @@ class MemoryDriver(Driver):
         queue: str | None = None,
         label: str | None = None,
         text: str = "",
+        mark: tuple[int, str] | None = None,
     ) -> tuple[list[str], int]:
         jobs = [
             job

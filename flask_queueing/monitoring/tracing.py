@@ -6,12 +6,11 @@ The dispatching span is a link and not the parent, since a job may run days afte
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from flask import Flask, g
+from flask import g
 from opentelemetry import trace
 from opentelemetry.context import Context
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
-from .. import signals
 from ..awaiting import resolve
 from ..jobs import current_run
 from ..outcome import Fail, Interrupt, describe
@@ -26,7 +25,6 @@ _propagator = TraceContextTextMapPropagator()  # Not the global one, which would
 def install(queue: "Queueing", provider: trace.TracerProvider | None) -> None:
     tracer = trace.get_tracer("flask_queueing", tracer_provider=provider)
     queue.carry(_CARRIED, _capture)
-    signals.job_started.connect(_note_queue)
 
     @queue.middleware
     def in_span(job: object, call_next: Callable[[], Any]) -> Any:
@@ -39,8 +37,8 @@ def install(queue: "Queueing", provider: trace.TracerProvider | None) -> None:
             "messaging.message.id": run.id,
             "flask_queueing.attempt": run.number,
         }
-        if name := g.pop("_queue_name", None):
-            attributes["messaging.destination.name"] = name
+        if run.queue:
+            attributes["messaging.destination.name"] = run.queue
         with tracer.start_as_current_span(
             run.body.name,
             kind=trace.SpanKind.CONSUMER,
@@ -60,10 +58,6 @@ def _capture() -> dict[str, str] | None:
     headers: dict[str, str] = {}
     _propagator.inject(headers)
     return headers or None
-
-
-def _note_queue(app: Flask, job: signals.JobRef, **_: object) -> None:
-    g._queue_name = job.queue
 
 
 def _note_error(span: trace.Span, error: BaseException, *, secret: bool) -> None:

@@ -265,6 +265,14 @@ def test_browse_pages_waiting_jobs_queue_by_queue(driver):
     assert driver.browse("queued", 0, 9, text=a[0][:-1].upper()) == (a[:1], 4)
 
 
+def test_browse_gives_the_same_window_with_a_mark_as_without(driver):
+    sent = push(driver, 3, queue="a") + push(driver, 3, queue="b")
+    for position, job_id in [*enumerate(sent[:4]), (0, "gone")]:
+        for offset in range(position + 1, 6):
+            found, _ = driver.browse("queued", offset, 2, mark=(position, job_id))
+            assert found == sent[offset : offset + 2]
+
+
 def test_browse_pages_ended_jobs_latest_first(driver):
     jobs = [claimed(driver, queue=queue)[0] for queue in "aba"]
     for job, label in zip(jobs, "xxy", strict=True):

@@ -1,62 +1,26 @@
 """The driver contract, over RQ's keys. A transaction starts again if what it read has changed."""
 
-import heapq
-import math
 import random
+import re
 import threading
 import time
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import suppress
-from datetime import UTC, datetime
 from itertools import count, islice
 from typing import Any, TypeVar
 
 from ...batching import chunks
 from ...errors import StoreUnavailable
-from ...message import Failure, Message, State, Stored, encode
+from ...message import Failure, Message, State, Stored
 from ...presence import WorkerInfo
-from ..base import (
-    CLAIM_BYTES,
-    CONTROL,
-    ENDED,
-    KEPT,
-    Change,
-    Driver,
-    Move,
-    Poll,
-    Transaction,
-    matcher,
-)
-from . import foreign, layout, workers
+from ..base import CLAIM_BYTES, CONTROL, ENDED, Driver, Poll, Transaction, matcher
+from . import foreign, layout, windows, workers
+from .changes import Optimist, push
 from .layout import PREFIX
-from .link import Link
+from .link import CHUNK, Link
 
 T = TypeVar("T")
-
-_CHUNK = 1000  # Lua unpacks some 8,000 values at most
-
-
-class _Reads:
-    """A transaction's reads, kept so that the script can check them."""
-
-    def __init__(self, driver: "RqDriver") -> None:
-        self._driver = driver
-        self.records: list[tuple[str, str | bool]] = []
-        self.statuses: list[tuple[str, str | bool, str | bool]] = []
-
-    def now(self) -> float:
-        return self._driver.now()
-
-    def read(self, keys: Collection[str]) -> dict[str, bytes]:
-        found = self._driver.read(keys)
-        self.records += [(key, _text(found.get(key))) for key in keys]
-        return found
-
-    def jobs(self, ids: Collection[str]) -> dict[str, Stored]:
-        hashes = self._driver.fields(ids, layout.FIELDS)
-        self.statuses += [(i, _text(values[0]), _text(values[1])) for i, values in hashes.items()]
-        return _read_jobs(hashes)
 
 
 class RqDriver(Driver):
@@ -66,38 +30,35 @@ class RqDriver(Driver):
 
     def transact(self, work: Callable[[Transaction], T]) -> T:
         for conflicts in count():
-            reads = _Reads(self)
-            tx = Transaction(reads)
+            attempt = Optimist(self)
+            tx = Transaction(attempt)
             result = work(tx)
-            if self._apply(tx.close(), reads):
+            if attempt.apply(tx.close()):
                 break
             time.sleep(random.uniform(0, min(conflicts, 20) / 1000))
         return result
 
     def push(self, messages: Sequence[Message]) -> None:
-        self.link.run("apply", _stamp(), _pushes(messages), (), (), (), (), (), ())
+        push(self.link, messages)
 
     def poll(self) -> Poll:
         control, suspended, *waits = self.link.run("poll", CONTROL)
         return Poll({name: float(wait) for name, wait in _pairs(waits)}, control, bool(suspended))
 
     def claim(self, queue: str, limit: int, token: str) -> list[Stored]:
-        values = iter(self.link.run("claim", queue, min(limit, _CHUNK), CLAIM_BYTES, token))
+        values = iter(self.link.run("claim", queue, min(limit, CHUNK), CLAIM_BYTES, token))
         jobs: list[Stored] = []
-        for job_id, data, notes, due in zip(values, values, values, values, strict=True):
+        for raw_id, data, notes, due in zip(values, values, values, values, strict=True):
+            job_id = raw_id.decode()
             if due and (payload := layout.unwrap(data)):
-                jobs.append(
-                    Stored(job_id.decode(), queue, payload, notes or b"", token, float(due))
-                )
+                jobs.append(Stored(job_id, queue, payload, notes or b"", token, float(due)))
             else:
-                jobs += self.jobs([job_id.decode()]).values()
+                jobs += self.jobs([job_id]).values()
         return jobs
 
     def claimed(self) -> dict[str, str]:
-        queues = self.queues()
-        replies = self._each(
-            ("ZRANGEBYSCORE", layout.key_of("running", q), "+inf", "+inf") for q in queues
-        )
+        keys = [layout.key_of("running", queue) for queue in self.queues()]
+        replies = self.link.each(("ZRANGEBYSCORE", key, "+inf", "+inf") for key in keys)
         entries = (member.decode().partition(":") for members in replies for member in members)
         # The tokens of RQ's own workers have no dot.
         return {job_id: token for job_id, _, token in entries if "." in token}
@@ -117,23 +78,19 @@ class RqDriver(Driver):
         return dict(_pairs(self.link.run("read", (), *bounds, offset, limit or -1, reverse)))
 
     def jobs(self, ids: Collection[str]) -> dict[str, Stored]:
-        return _read_jobs(self.fields(ids, layout.FIELDS))
+        return layout.read_jobs(self.fields(ids, layout.FIELDS))
 
     def match(self, prefix: str, limit: int) -> list[str]:
         start = f"{PREFIX}job:"
-        pattern = "".join(
-            f"\\{letter}" if letter in "*?[]\\" else letter for letter in start + prefix
-        )
+        pattern = re.sub(r"[][*?\\]", r"\\\g<0>", start + prefix) + "*"
         with self.link.client() as redis:
-            ids = (
-                key.decode()[len(start) :] for key in redis.scan_iter(f"{pattern}*", count=20_000)
-            )
+            ids = (key.decode()[len(start) :] for key in redis.scan_iter(pattern, count=20_000))
             return list(dict.fromkeys(islice((i for i in ids if ":" not in i), limit)))
 
     def counts(self) -> dict[str, dict[State, int]]:
         places = [(queue, state) for queue in self.queues() for state in layout.STATUS]
         counts: defaultdict[str, dict[State, int]] = defaultdict(dict)
-        for (queue, state), size in zip(places, self._sizes(places), strict=True):
+        for (queue, state), size in zip(places, windows.sizes(self, places), strict=True):
             if size:
                 counts[queue][state] = size
         return dict(counts)
@@ -141,7 +98,7 @@ class RqDriver(Driver):
     def labels(self, prefix: str) -> dict[str, int]:
         stale = True
         while stale:
-            stale, *counts = self.link.run("labels", prefix, 2 * _CHUNK)
+            stale, *counts = self.link.run("labels", prefix, 2 * CHUNK)
         return {name: int(count) for name, count in _pairs(counts)}
 
     def browse(
@@ -153,26 +110,22 @@ class RqDriver(Driver):
         queue: str | None = None,
         label: str | None = None,
         text: str = "",
+        mark: tuple[int, str] | None = None,
     ) -> tuple[list[str], int]:
         queues = self.queues() if queue is None else [queue]
         if label is not None:
-            command = "ZREVRANGE" if state in ENDED else "ZRANGE"
-            (members,) = self._each(
-                [(command, f"{PREFIX}fq:label:{label}", offset, offset + limit - 1)]
-            )
-        elif state in ENDED:
-            members = self._latest(state, queues, offset, limit)
+            members = windows.labelled(self, state, label, offset, limit)
         else:
-            members = self._in_turn(state, queues, offset, limit)
+            pick = windows.latest if state in ENDED else windows.in_turn
+            members = pick(self, state, queues, offset, limit)
         window = [member.decode().partition(":")[0] for member in members]
         if not text and label is None:
             return window, len(window)
         fits, wanted = matcher(text), layout.STATUS[state].encode()
+        hashes = self.fields(window, ("status", "origin", "description"))
         found = [
             job_id
-            for job_id, (status, origin, title) in self.fields(
-                window, ("status", "origin", "description")
-            ).items()
+            for job_id, (status, origin, title) in hashes.items()
             if (label is None or (status == wanted and origin.decode() in queues))
             and fits(job_id, (title or b"").decode(errors="replace"))
         ]
@@ -183,7 +136,7 @@ class RqDriver(Driver):
         return [(title.decode(errors="replace"), float(due)) for title, due in hashes if due]
 
     def purge(self) -> bool:
-        return bool(self.link.run("purge", _CHUNK))
+        return bool(self.link.run("purge", CHUNK))
 
     def listen(self, wake: Callable[[str], None], stop: threading.Event) -> None:
         with self.link.client() as redis, redis.pubsub() as channel:
@@ -209,118 +162,16 @@ class RqDriver(Driver):
         self.link.redis.close()
 
     def queues(self) -> list[str]:
-        return sorted(key.removeprefix(f"{PREFIX}queue:") for key in self._members("queues"))
+        with self.link.client() as redis:
+            keys = redis.smembers(f"{PREFIX}queues")
+        return sorted(key.decode().removeprefix(f"{PREFIX}queue:") for key in keys)
 
     def fields(self, ids: Iterable[str], names: Sequence[str]) -> dict[str, list[Any]]:
         found: dict[str, list[Any]] = {}
-        for some in chunks(ids, 5 * _CHUNK):
+        for some in chunks(ids, 5 * CHUNK):
             found.update(zip(some, self.link.run("jobs", some, names), strict=True))
         return found
-
-    def _apply(self, change: Change, reads: _Reads) -> bool:
-        records = [
-            (key, False, False) if not record else (key, record[0].decode(), _or_false(record[1]))
-            for key, record in change.records.items()
-        ]
-        claims, moves = defaultdict(list), []
-        for job in change.finished:
-            if job.raw_notes:  # It may have a stored traceback, which has to go too.
-                moves.append(_move(Move(job, None)))
-            else:
-                claims[job.queue, job.token].append(job.id)
-        finished = [(*claim, some) for claim, ids in claims.items() for some in chunks(ids, _CHUNK)]
-        # Each job that goes to the front passes the one before it.
-        moves += [_move(move) for move in reversed(change.moves) if move.front]
-        moves += [_move(move) for move in change.moves if not move.front]
-        writes = records, finished, moves, change.wakes
-        if not (change.pushes or any(writes)):
-            return True
-        pushes = _pushes(change.pushes.values())
-        return bool(
-            self.link.run("apply", _stamp(), pushes, reads.records, reads.statuses, *writes)
-        )
-
-    def _members(self, key: str) -> list[str]:
-        with self.link.client() as redis:
-            return [member.decode() for member in redis.smembers(PREFIX + key)]
-
-    def _each(self, commands: Iterable[tuple[Any, ...]]) -> list[Any]:
-        with self.link.client() as redis, redis.pipeline(transaction=False) as pipeline:
-            for command in commands:
-                pipeline.execute_command(*command)
-            return list(pipeline.execute())
-
-    def _sizes(self, places: list[tuple[str, State]]) -> list[int]:
-        now = self.now()
-
-        def measure(queue: str, state: State) -> tuple[Any, ...]:
-            key = layout.key_of(state, queue)
-            if state in KEPT:
-                return "ZCOUNT", key, now, "+inf"
-            return "LLEN" if state == "queued" else "ZCARD", key
-
-        return self._each(measure(*place) for place in places)
-
-    def _in_turn(self, state: State, queues: list[str], offset: int, limit: int) -> list[bytes]:
-        command, ranges = "LRANGE" if state == "queued" else "ZRANGE", []
-        for queue, size in zip(queues, self._sizes([(q, state) for q in queues]), strict=True):
-            if (taken := min(size - offset, limit)) > 0:
-                ranges.append((command, layout.key_of(state, queue), offset, offset + taken - 1))
-                limit -= taken
-            offset = max(offset - size, 0)
-        return [member for members in self._each(ranges) for member in members]
-
-    def _latest(self, state: State, queues: list[str], offset: int, limit: int) -> list[bytes]:
-        sizes = self._sizes([(queue, state) for queue in queues])
-        sized = [
-            (layout.key_of(state, q), size) for q, size in zip(queues, sizes, strict=True) if size
-        ]
-        # With one registry, Redis can skip to the window. With more, they have to be merged.
-        skip = offset if len(sized) == 1 else 0
-        with self.link.client() as redis, redis.pipeline(transaction=False) as pipeline:
-            for key, size in sized:
-                pipeline.zrevrange(key, skip, min(offset + limit, size) - 1, withscores=True)
-            merged = heapq.merge(*pipeline.execute(), key=lambda entry: -entry[1])
-        return [member for member, _ in islice(merged, offset - skip, offset - skip + limit)]
-
-
-def _stamp() -> str:
-    return datetime.now(UTC).isoformat(timespec="microseconds")[:-6] + "Z"
-
-
-def _text(value: bytes | None) -> str | bool:
-    """Redis's MessagePack has no bytes, and a nil would end a Lua list."""
-    return False if value is None else value.decode()
-
-
-def _or_false(value: float | None) -> float | bool:
-    return False if value is None else value
 
 
 def _pairs(values: list[bytes]) -> Iterable[tuple[str, bytes]]:
     return zip(map(bytes.decode, values[::2]), values[1::2], strict=True)
-
-
-def _read_jobs(hashes: dict[str, list[Any]]) -> dict[str, Stored]:
-    return {i: layout.read_job(i, values) for i, values in hashes.items() if values[0]}
-
-
-def _pushes(messages: Iterable[Message]) -> list[tuple[Any, ...]]:
-    return [
-        (m.id, m.queue, layout.wrap(m.body), m.title, str(math.ceil(m.timeout)), m.delay, m.token)
-        for m in messages
-    ]
-
-
-def _move(move: Move) -> tuple[Any, ...]:
-    job, notes = move.job, move.notes
-    failure = (
-        notes.history[-1].failure if move.state == "failed" and notes and notes.history else None
-    )
-    return (
-        *(job.id, job.queue, job.token),
-        layout.STATUS[move.state] if move.state else False,
-        encode(notes).decode() if notes else False,
-        *(move.delay, move.label, move.front),
-        layout.pack_traceback(failure.traceback or str(failure)) if failure else False,
-    )

@@ -56,6 +56,10 @@ def pack_traceback(text: str) -> str:
     return base64.b64encode(zlib.compress(text.encode())).decode()
 
 
+def read_jobs(hashes: dict[str, list[Any]]) -> dict[str, Stored]:
+    return {job_id: read_job(job_id, values) for job_id, values in hashes.items() if values[0]}
+
+
 def read_job(job_id: str, values: list[Any]) -> Stored:
     """Make sense of the `FIELDS` of a job's hash."""
     status, token, queue, data, notes, due, description, timeout, retries, enqueued, ended = values

@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
 from importlib.resources import files
@@ -17,6 +17,8 @@ from redis.retry import Retry
 from rq.defaults import RQ_KEY_PREFIX
 
 from ...errors import ConfigurationError, StoreUnavailable, StoreUnreachable
+
+CHUNK = 1000  # Lua unpacks some 8,000 values at most
 
 _pack = msgspec.msgpack.Encoder().encode
 _pack_command: Any = hiredis.pack_command
@@ -67,6 +69,13 @@ class Link:
             raise
         self._idle.append((os.getpid(), connection))
         return reply
+
+    def each(self, commands: Iterable[tuple[Any, ...]]) -> list[Any]:
+        """Run commands in one round trip."""
+        with self.client() as redis, redis.pipeline(transaction=False) as pipeline:
+            for command in commands:
+                pipeline.execute_command(*command)
+            return list(pipeline.execute())
 
     @contextmanager
     def client(self) -> Iterator[Any]:

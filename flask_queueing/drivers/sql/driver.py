@@ -58,13 +58,11 @@ class SqlDriver(Driver):
         # One statement needs a transaction only for the planner, and only for many rows.
         dialect = self.dialect
         atomic = not dialect.updates_return_rows or (dialect.plans_by_statistics and limit > 1)
-        return self.link.run(
-            lambda connection: SqlSession(connection, self._sql, dialect).claim(
-                queue, limit, token
-            ),
-            atomic=atomic,
-            repeatable=atomic,
-        )
+
+        def claim(connection: sa.Connection) -> list[Stored]:
+            return SqlSession(connection, self._sql, dialect).claim(queue, limit, token)
+
+        return self.link.run(claim, atomic=atomic, repeatable=atomic)
 
     def claimed(self) -> dict[str, str]:
         return dict(self._select(self._sql.claimed, planned=True))
@@ -128,10 +126,11 @@ class SqlDriver(Driver):
         queue: str | None = None,
         label: str | None = None,
         text: str = "",
+        mark: tuple[int, str] | None = None,
     ) -> tuple[list[str], int]:
         window = Window(self.tables.jobs, self.dialect, state, queue, label, titles=bool(text))
         rows = self.link.run(
-            lambda connection: window.read(connection, offset, limit),
+            lambda connection: window.read(connection, offset, limit, mark),
             atomic=self.dialect.plans_by_statistics,
         )
         fits = matcher(text)
@@ -139,7 +138,7 @@ class SqlDriver(Driver):
 
     def glance(self, ids: Collection[str]) -> list[tuple[str, float]]:
         j = self.tables.jobs.c
-        query = sa.select(j.title, j.due).where(j.id.in_(sa.bindparam("ids", expanding=True)))
+        query = sa.select(j.title, j.due).where(self.dialect.listed(j.id, "ids"))
         lists = chunks(ids, _LONGEST_LIST)
         return [row for some in lists for row in self._select(query, {"ids": some}, planned=True)]
 

@@ -1,6 +1,6 @@
 """Reading a window of the jobs in a state, by an index, however many lie outside it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import sqlalchemy as sa
@@ -40,15 +40,26 @@ class Window:
         if label is not None:
             self._among &= jobs.c.label == label
 
-    def read(self, connection: sa.Connection, offset: int, limit: int) -> Sequence[Any]:
-        if self._queue is not None or self._label is not None:
+    def read(
+        self, connection: sa.Connection, offset: int, limit: int, mark: tuple[int, str] | None
+    ) -> Sequence[Any]:
+        j, ended = self._jobs.c, self._state in ENDED
+        if self._label is not None or (ended and self._queue is not None):
             return connection.execute(self._query(self._among, offset, limit)).all()
         # The index is in order only within a queue, so a database has to be told each queue's name.
         stored = WAITING if self._state in ("queued", "delayed") else self._state
-        heads = earliest_per_queue(self._jobs, stored, self._dialect)
-        queues = sorted(connection.scalars(sa.select(heads.c.queue)))
-        read = self._latest if self._state in ENDED else self._in_turn
-        return read(connection, queues, offset, limit)
+        heads = sa.select(earliest_per_queue(self._jobs, stored, self._dialect).c.queue)
+        queues = sorted(connection.scalars(heads)) if self._queue is None else [self._queue]
+        if ended:
+            return self._latest(connection, queues, offset, limit)
+        parts = {queue: self._among & (j.queue == queue) for queue in queues}
+        find = sa.select(j.queue, j.due, j.id).where(self._among)
+        if mark and (job := connection.execute(find.where(j.id == mark[1])).first()):
+            parts = {queue: among for queue, among in parts.items() if queue >= job.queue}
+            if job.queue in parts:
+                parts[job.queue] &= (j.due >= job.due) & ((j.due > job.due) | (j.id > job.id))
+            offset -= mark[0] + 1
+        return self._in_turn(connection, parts.values(), offset, limit)
 
     def _latest(
         self, connection: sa.Connection, queues: list[str], offset: int, limit: int
@@ -64,11 +75,10 @@ class Window:
         return connection.execute(self._query(among, offset, limit)).all()
 
     def _in_turn(
-        self, connection: sa.Connection, queues: list[str], offset: int, limit: int
+        self, connection: sa.Connection, parts: Iterable[Any], offset: int, limit: int
     ) -> Sequence[Any]:
         rows: list[Any] = []
-        for queue in queues:
-            among = self._among & (self._jobs.c.queue == queue)
+        for among in parts:
             found = connection.execute(self._query(among, offset, limit - len(rows))).all()
             if offset and not found:
                 count = sa.select(sa.func.count()).where(among)
