@@ -10,7 +10,8 @@ from ..presence import Control
 
 _WORK_PER_CLAIM = 0.008  # seconds
 _MOST = 500
-_POLL_LASTS = 0.03
+_FLOOD = 100  # jobs in one claim
+_POLL_LASTS = {False: 0.03, True: 0.15}  # seconds, by whether there is a flood
 
 
 class Claims:
@@ -20,7 +21,9 @@ class Claims:
         self._last_turn: dict[str, int] = {}
         self._turns = count(1)
         self._ready: list[str] = []  # at the last poll, and still to have their turn
+        self._round: list[str] = []  # all that were ready then
         self._polled = 0.0
+        self._flooded = False
         self._hints: set[str] = set()
         self._idle_under: Control | None = None  # as of the last poll, if that found no job
 
@@ -28,7 +31,7 @@ class Claims:
         """The queues that this worker may take from, and how long until each has a job."""
         allowed = () if poll.suspended else poll.waits.items()
         waits = {queue: wait for queue, wait in allowed if self._serves(queue, control)}
-        self._ready = [queue for queue, wait in waits.items() if wait <= 0]
+        self._ready = self._round = [queue for queue, wait in waits.items() if wait <= 0]
         self._idle_under, self._polled = None if self._ready else control, time.monotonic()
         return waits
 
@@ -41,9 +44,11 @@ class Claims:
         control, self._idle_under = self._idle_under, None
         if control and len(hints) == 1 and hints[0] and self._serves(hints[0], control):
             return hints[0], 1  # the only one to get a job since all were empty
-        # A poll reads every queue. With many of them, a fresh one serves for the rest of the round.
-        fresh = not self._priority and time.monotonic() - self._polled < _POLL_LASTS
-        return (self.choose(self._ready), self.size) if fresh and self._ready else None
+        # A poll reads every queue, so a fresh one serves for its round or, in a flood, for several.
+        if self._priority or time.monotonic() - self._polled > _POLL_LASTS[self._flooded]:
+            return None
+        ready = self._ready or (self._round if self._flooded else [])
+        return (self.choose(ready), self.size) if ready else None
 
     def choose(self, ready: list[str]) -> str:
         """In the order of `--queue`; without it, the one whose turn was longest ago."""
@@ -59,6 +64,7 @@ class Claims:
         times = [outcome.seconds for _, outcome in ended if outcome.kind != "returned"]
         fitting = int(_WORK_PER_CLAIM * len(times) / (sum(times) or 1e-9))
         limit = 4 * max(len(times), self.size // 4) if len(times) == len(ended) else len(times)
+        self._flooded = len(ended) == len(times) >= _FLOOD
         self.size = max(1, min(fitting, limit, _MOST))
 
     def split_off_solo(self, jobs: list[Stored]) -> tuple[list[Stored], list[Ended]]:
