@@ -10,6 +10,7 @@ import sqlalchemy as sa
 from flask.cli import AppGroup
 
 from ..config import connection_name
+from ..drivers.sql.link import first_line
 from ..errors import QueueError
 from ..options import queue_name
 from ..runtime import current_runtime
@@ -27,7 +28,7 @@ class _Group(AppGroup):
         except (sa.exc.ArgumentError, sa.exc.OperationalError) as error:
             if not _is_about_the_address(error):
                 raise
-            cause = str(getattr(error, "orig", error)).strip().partition("\n")[0].rstrip(".")
+            cause = first_line(error).rstrip(".")
             raise click.ClickException(
                 f"The app cannot use its database ({printable(cause)}). "
                 "Check that it is running, and check SQLALCHEMY_DATABASE_URI."

@@ -14,7 +14,7 @@ from ...batching import chunks
 from ...message import Message, State, Stored
 from ..base import ENDED, KEPT, Driver, Poll, Transaction, matcher
 from .link import Link
-from .session import SqlSession
+from .session import LONGEST_LIST, SqlSession
 from .statements import Statements, earliest_per_queue
 from .tables import Tables
 from .windows import Window, in_state
@@ -23,7 +23,6 @@ T = TypeVar("T")
 
 _PURGE = 1000
 _QUICK_COUNT = 20_000
-_LONGEST_LIST = 500  # From 1,000 values, MariaDB may scan the table instead of using the key.
 _AFTER_ALL = "\U0010ffff"  # sorts after any text that could follow a prefix
 
 
@@ -139,7 +138,7 @@ class SqlDriver(Driver):
     def glance(self, ids: Collection[str]) -> list[tuple[str, float]]:
         j = self.tables.jobs.c
         query = sa.select(j.title, j.due).where(self.dialect.listed(j.id, "ids"))
-        lists = chunks(ids, _LONGEST_LIST)
+        lists = chunks(ids, LONGEST_LIST)
         return [row for some in lists for row in self._select(query, {"ids": some}, planned=True)]
 
     def purge(self) -> bool:

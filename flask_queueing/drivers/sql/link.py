@@ -99,7 +99,7 @@ class Link:
                 "Run `flask queue migrate`."
             )
         if isinstance(error, sa.exc.DataError | sa.exc.IntegrityError):
-            return QueueError(f"The database refused a value: {_first_line(error)}")
+            return QueueError(f"The database refused a value: {first_line(error)}")
         return StoreUnavailable(self._unavailable(error))
 
     @contextmanager
@@ -135,7 +135,7 @@ class Link:
 
     def _unavailable(self, error: Exception) -> str:
         return (
-            f"The database at {self.address} is not available ({_first_line(error)}). "
+            f"The database at {self.address} is not available ({first_line(error)}). "
             "Check that it is running and not locked, and check SQLALCHEMY_DATABASE_URI."
         )
 
@@ -173,7 +173,7 @@ def is_outage(error: BaseException) -> bool:
     return isinstance(error, StoreUnavailable) and not isinstance(error, SchemaError)
 
 
-def _first_line(error: Exception) -> str:
+def first_line(error: Exception) -> str:
     return str(getattr(error, "orig", error)).strip().partition("\n")[0]
 
 

@@ -14,9 +14,10 @@ from ...message import Message, Stored, encode
 from ..base import CONTROL, KEPT, Change, Move
 from .dialects import Dialect
 from .statements import Statements
-from .tables import WAITING
+from .tables import WAITING, stored_state
 
-_CHUNK = 1000
+LONGEST_LIST = 500  # From 1,000 values, MariaDB may scan the table instead of using the key.
+_ROWS_PER_INSERT = 1000
 _LARGE = 20_000  # bytes
 
 
@@ -41,7 +42,7 @@ class SqlSession:
 
     def read(self, keys: Collection[str]) -> dict[str, bytes]:
         found: dict[str, bytes] = {}
-        for names in chunks(keys, _CHUNK):
+        for names in chunks(keys, LONGEST_LIST):
             if self._locking:
                 stand_ins = [{"name": name, "value": b"", "expires": 0} for name in names]
                 self._sql.reserve(self._connection, stand_ins)
@@ -51,7 +52,7 @@ class SqlSession:
 
     def jobs(self, ids: Collection[str]) -> dict[str, Stored]:
         select, found = self._sql.lock_jobs if self._locking else self._sql.jobs, {}
-        for some in chunks(sorted(ids), _CHUNK):
+        for some in chunks(sorted(ids), LONGEST_LIST):
             for row in self._execute(select, {"ids": some}).all():
                 job_id, queue, payload, notes, token, due, state, title, ahead = row
                 if state == WAITING:
@@ -82,7 +83,7 @@ class SqlSession:
             for message in messages:
                 self._sql.insert_one(self._connection, [_row(message, "delay", 0)])
         elif messages:
-            for some in chunks(messages, _CHUNK):
+            for some in chunks(messages, _ROWS_PER_INSERT):
                 self._sql.insert_many(self._connection, [_row(m, "due", self._now) for m in some])
             self._notify()
 
@@ -117,17 +118,18 @@ class SqlSession:
                 value, ttl = record
                 expires = None if ttl is None else self._now + ttl
                 written.append({"name": name, "value": value, "expires": expires})
-        for names in chunks(erased, _CHUNK):
+        for names in chunks(erased, LONGEST_LIST):
             self._execute(self._sql.erase, {"names": names})
         if written:
             self._sql.write(self._connection, written)
 
     def _moved(self, move: Move) -> dict[str, Any]:
         job = move.job
+        assert move.state is not None
         return {
             "job_id": job.id,
             "owner": job.token,
-            "state": WAITING if move.state in ("queued", "delayed") else move.state,
+            "state": stored_state(move.state),
             "token": job.token if move.state == "running" else "",
             "due": job.due if move.front else self._now + move.delay,
             "label": move.label or None,
@@ -162,5 +164,5 @@ def _by_token(jobs: Iterable[Stored]) -> Iterator[dict[str, Any]]:
     for job in jobs:
         groups[job.token].append(job.id)
     for token, ids in groups.items():
-        for some in chunks(ids, _CHUNK):
+        for some in chunks(ids, LONGEST_LIST):
             yield {"ids": some, "owner": token}

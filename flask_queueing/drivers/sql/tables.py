@@ -10,6 +10,10 @@ NAMES = ("queue_jobs", "queue_records", "queue_once")
 WAITING = "waiting"  # the state of both queued and delayed jobs; `due` tells them apart
 
 
+def stored_state(state: str) -> str:
+    return WAITING if state in ("queued", "delayed") else state
+
+
 class Tables(NamedTuple):
     jobs: sa.Table
     records: sa.Table

@@ -9,12 +9,12 @@ from ...message import State
 from ..base import ENDED, KEPT
 from .dialects import Dialect
 from .statements import earliest_per_queue
-from .tables import WAITING
+from .tables import WAITING, stored_state
 
 
 def in_state(jobs: sa.Table, dialect: Dialect, state: State) -> sa.ColumnElement[bool]:
     j, clock = jobs.c, dialect.clock
-    if state in ("queued", "delayed"):
+    if stored_state(state) == WAITING:
         return (j.state == WAITING) & (j.due <= clock if state == "queued" else j.due > clock)
     return (j.state == state) & (j.due > clock) if state in KEPT else j.state == state
 
@@ -47,7 +47,7 @@ class Window:
         if self._label is not None or (ended and self._queue is not None):
             return connection.execute(self._query(self._among, offset, limit)).all()
         # The index is in order only within a queue, so a database has to be told each queue's name.
-        stored = WAITING if self._state in ("queued", "delayed") else self._state
+        stored = stored_state(self._state)
         heads = sa.select(earliest_per_queue(self._jobs, stored, self._dialect).c.queue)
         queues = sorted(connection.scalars(heads)) if self._queue is None else [self._queue]
         if ended:
