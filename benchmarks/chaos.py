@@ -22,7 +22,7 @@ from pathlib import Path
 import psutil
 import sqlalchemy as sa
 
-from flask_queueing.runtime import current_runtime
+from flask_queueing.app.runtime import current_runtime
 from tests.support import SERVERS, STORES, QueueCli, fresh_store
 
 from . import chaos_app
@@ -48,7 +48,7 @@ class Plan:
 
 
 @dataclass(frozen=True)
-class Ledger:
+class Flows:
     committed: int
     faults: int
     seconds: int
@@ -171,7 +171,7 @@ def leftovers():
     return {
         "jobs left": sum(n for states in driver.counts().values() for n in states.values()),
         "locks left": sum(len(driver.scan(prefix)) for prefix in LOCKS),
-        "outbox entries left": len(runtime.sql.scan("outbox:")),
+        "outbox entries left": len(runtime.connections.app_tables.scan("outbox:")),
     }
 
 
@@ -199,7 +199,7 @@ def app_on(store):
         finally:
             db.session.remove()
             db.engine.dispose()
-            current_runtime().close()
+            current_runtime().connections.close()
 
 
 def run(store_name, plan):
@@ -219,7 +219,7 @@ def run(store_name, plan):
             committed, redelivered, violations = audit(runs)
             violations |= {"workers that quit": chaos.quitters, "orphans": chaos.orphans()}
         seconds = round(time.monotonic() - started)
-        return Ledger(committed, chaos.faults, seconds, redelivered, violations)
+        return Flows(committed, chaos.faults, seconds, redelivered, violations)
 
 
 def main():

@@ -5,8 +5,10 @@ import time
 from sqlalchemy.orm import Mapped, mapped_column
 
 from flask_queueing import Batch, Chain, Event, Job, QueuedListener, Queueing, once
-from flask_queueing.batching import chunks
-from flask_queueing.flows import draft
+from flask_queueing.app.drafts import draft
+from flask_queueing.app.runtime import current_runtime
+from flask_queueing.format.failures import describe
+from flask_queueing.format.outcomes import Ending, Failed
 from flask_queueing.middleware import (
     FailOnException,
     RateLimited,
@@ -14,9 +16,8 @@ from flask_queueing.middleware import (
     ThrottlesExceptions,
     WithoutOverlapping,
 )
-from flask_queueing.outcome import Outcome, describe
-from flask_queueing.runtime import current_runtime
-from flask_queueing.settle import settle
+from flask_queueing.rules.settling import settle
+from flask_queueing.support.chunks import chunks
 
 from .app import app, board, db
 
@@ -148,7 +149,7 @@ def store_delayed(count):
 def store_failed(count):
     """Settle jobs as a worker would after their last try, without the time to run them."""
     driver = current_runtime().driver()
-    outcome = Outcome("failed", failure=describe(ConnectionError("The server is down.")))
+    outcome = Ending(Failed(describe(ConnectionError("The server is down."))))
     for numbers in chunks(range(count), CHUNK):
         dispatch_many(numbers)
         while jobs := driver.claim("default", CHUNK, "benchmark"):

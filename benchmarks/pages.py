@@ -3,13 +3,14 @@
 import random
 
 from flask_queueing import Batch
-from flask_queueing.batching import chunks
-from flask_queueing.flows import draft
-from flask_queueing.metrics import Recorder
+from flask_queueing.app.drafts import draft
+from flask_queueing.app.runtime import current_runtime
+from flask_queueing.format.failures import describe
+from flask_queueing.format.outcomes import Ending, Failed
+from flask_queueing.monitoring.recorder import Recorder
 from flask_queueing.monitoring.series import SPANS, Series, histogram
-from flask_queueing.outcome import Outcome, describe
-from flask_queueing.runtime import current_runtime
-from flask_queueing.settle import settle
+from flask_queueing.rules.settling import settle
+from flask_queueing.support.chunks import chunks
 
 from .ours import CHUNK, Tiny, app, first_id, install, queue
 
@@ -28,10 +29,10 @@ def fill(waiting, failed):
     for number, numbers in enumerate(chunks(range(failed), CHUNK)):
         name = _push(number, numbers)
         error = ERRORS[number % len(ERRORS)]("The server is down.")
-        outcome = Outcome("failed", driver.now(), 0.01, describe(error))
+        outcome = Ending(Failed(describe(error)), driver.now(), 0.01)
         while jobs := driver.claim(name, CHUNK, "benchmark"):
             settle(driver, [(job, outcome) for job in jobs])
-            recorder.record([(job, job.read_body(), outcome) for job in jobs], 0)
+            recorder.record([(job, job.read_payload(), outcome) for job in jobs], 0)
     recorder.flush(driver)
     for number, numbers in enumerate(chunks(range(waiting), CHUNK)):
         _push(number, numbers)

@@ -1,6 +1,6 @@
 """The app with a worker that records no metrics, to compare with."""
 
-from flask_queueing.metrics import Recorder
+from flask_queueing.monitoring.recorder import Recorder
 
 from .ours import app, dispatch_many, install
 

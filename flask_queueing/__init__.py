@@ -1,15 +1,15 @@
 """Background jobs and events for Flask."""
 
 from . import errors, middleware, signals
-from .events import Event, Listener, QueuedListener
+from .admin.pruning import PruneFailed, PruneOnceKeys
+from .dispatch.idempotency import once
 from .extension import Queueing
-from .flows import Batch, Chain
-from .functions import job
-from .handle import Handle
-from .idempotency import once
-from .info import BatchInfo, JobInfo
-from .jobs import Job, current_job
-from .pruning import PruneFailed, PruneOnceKeys
+from .jobs.base import Job, current_job
+from .jobs.events import Event, Listener, QueuedListener
+from .jobs.flows import Batch, Chain
+from .jobs.functions import job
+from .jobs.handle import Handle
+from .jobs.info import BatchInfo, JobInfo
 
 __all__ = [
     "Batch",

@@ -7,22 +7,24 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from flask import Blueprint, Flask, has_app_context
 
-from . import discovery, transaction, units
-from .config import connection_name
-from .context import Carrier
-from .dispatch import Dispatcher
+from .admin.admin import Admin
+from .app import discovery, transaction
+from .app.carriers import Carrier
+from .app.database import AppDatabase
+from .app.registrations import Registrations
+from .app.runtime import EXTENSION, Runtime, current_runtime
+from .dispatch.dispatcher import Dispatcher
 from .drivers.sql.tables import define_tables
 from .errors import ConfigurationError, checked
-from .events import check_early
-from .extras import needs_extra
-from .flows import Runnable
-from .info import BatchInfo, JobInfo
-from .jobs import Middleware
-from .listeners import Listeners
-from .registrations import Registrations
-from .runtime import EXTENSION, Runtime, current_runtime
-from .schedule import Schedule
-from .testing import Fake, faking
+from .jobs.base import Dispatchable, Middleware
+from .jobs.current import CLIENT, current_client
+from .jobs.events import check_early
+from .jobs.info import BatchInfo, JobInfo
+from .jobs.options import connection_name
+from .jobs.schedule import Schedule
+from .support import units
+from .support.extras import needs_extra
+from .testing import Fake
 
 if TYPE_CHECKING:
     from flask_sqlalchemy import SQLAlchemy
@@ -58,33 +60,33 @@ class Queueing:
         if self._db is not None and "sqlalchemy" not in app.extensions:
             raise ConfigurationError("Call db.init_app(app) before queue.init_app(app).")
         with app.app_context():
-            runtime = Runtime(app, self._db, self._registered)
-            if self._db is not None:
-                transaction.watch(self._db)
+            database = AppDatabase(self._db) if self._db is not None else None
+        runtime = Runtime(app, database, self._registered)
         modules = runtime.settings.discover
         if modules is None:
             modules = tuple(discovery.default_modules(app))
         runtime.packages = discovery.own_packages(app, modules)
-        runtime.dispatcher, runtime.listeners = Dispatcher(runtime), Listeners(runtime)
-        app.extensions[EXTENSION] = runtime
+        dispatcher = Dispatcher(runtime)
+        app.extensions[EXTENSION], app.extensions[CLIENT] = runtime, dispatcher
         self._registered.recent.clear()
         app.cli.add_command(commands)
-        if self._db is not None:
+        if database is not None:
+            transaction.watch(database)
             # Teardown functions run last to first, so this one sees the session before it closes.
-            app.teardown_appcontext(runtime.dispatcher.teardown)
+            app.teardown_appcontext(dispatcher.teardown)
         discovery.import_all(modules)
-        runtime.listeners.all()
+        runtime.subscriptions.all()
 
-    def dispatch_many(self, jobs: Iterable[Runnable]) -> int:
+    def dispatch_many(self, jobs: Iterable[Dispatchable]) -> int:
         """Dispatch jobs a thousand to a call, and return how many there were."""
-        return current_runtime().dispatcher.dispatch_many(jobs)
+        return current_client().dispatch_many(jobs)
 
     def find(self, job_id: str, connection: str | None = None) -> JobInfo | None:
         """A job that waits, runs or has failed; a finished one only if it has `keep_for`."""
-        return self._runtime().admin(connection).find(job_id)
+        return Admin(self._runtime(), connection).find(job_id)
 
     def find_batch(self, batch_id: str, connection: str | None = None) -> BatchInfo | None:
-        return self._runtime().admin(connection).find_batch(batch_id)
+        return Admin(self._runtime(), connection).find_batch(batch_id)
 
     def provide(self, service: type[T], factory: Callable[[], T]) -> None:
         """Say how to build what `handle` asks for by this annotation, once per process."""
@@ -116,7 +118,7 @@ class Queueing:
 
     def schedule(
         self,
-        job: Runnable,
+        job: Dispatchable,
         *,
         cron: str | None = None,
         timezone: str | tzinfo = "UTC",
@@ -150,12 +152,13 @@ class Queueing:
         with needs_extra("opentelemetry"):
             from .monitoring import tracing
 
-        tracing.install(self, tracer_provider)
+        self.carry(tracing.CARRIED, tracing.capture)
+        self.middleware(tracing.middleware(tracer_provider))
 
     @contextmanager
     def fake(self) -> Iterator[Fake]:
         """Keep every dispatch in memory, to assert on and to run with `drain()`."""
-        with faking(self._runtime()) as fake:
+        with Fake(self._runtime()).installed() as fake:
             yield fake
 
     def _runtime(self) -> Runtime:

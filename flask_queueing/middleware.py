@@ -5,15 +5,18 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from msgspec import Struct
-
-from . import gates, units
+from .attempts.attempt import Attempt
 from .drivers.base import Transaction
 from .errors import DefinitionError, StoreUnavailable, checked
-from .jobs import Queueable
-from .message import digest
-from .outcome import Fail, Wait
-from .run import Run
+from .format.outcomes import Blocked, Postponed
+from .jobs.base import Queueable
+from .jobs.current import attempt_of
+from .jobs.interrupts import Fail, Wait
+from .rules import circuits, locks
+from .rules.rate_limits import take_start
+from .rules.wait_lists import pass_turn_on, wait_list_at
+from .support import units
+from .support.ids import digest
 
 __all__ = ["FailOnException", "RateLimited", "Skip", "ThrottlesExceptions", "WithoutOverlapping"]
 
@@ -22,36 +25,37 @@ log = logging.getLogger("flask_queueing")
 Next = Callable[[], Any]
 
 
-class _Gate:
+class _Limit:
     """A middleware that may make a job wait, at no cost in tries."""
 
     def __call__(self, job: Queueable, call_next: Next) -> Any:
-        run = job._run
-        if not run.token:
-            return call_next()
-        key = self._key(job)
-        line = gates.line_at(key, run.queue)
-        if key in run.memo:  # An earlier job of this claim has just been turned away.
-            raise run.memo[key].with_traceback(None)
-        run.commit()  # On SQLite, the gate could not write past this session's own lock.
+        attempt = attempt_of(job)
+        if not isinstance(attempt, Attempt):
+            return call_next()  # Under `dispatch_sync` there is no queue to wait on.
+        key = self._key(attempt.payload.job)
+        wait_list = wait_list_at(key, attempt.stored.queue)
+        # If an earlier job of this claim has just been refused, there is no need to ask again.
+        if refusal := attempt.cache.refusals.get(key) or self._ask(attempt, key, wait_list):
+            attempt.cache.refusals[key] = refusal
+            raise Wait(refusal)
+        if attempt.waited_for == wait_list:
+            attempt.waited_for = ""
+        return self._run_inside(attempt, key, wait_list, call_next)
+
+    def _ask(self, attempt: Attempt, key: str, wait_list: str) -> Blocked | Postponed | None:
+        attempt.commit()  # On SQLite, the store could not write past this session's own lock.
         try:
-            wait = self._enter(run, key, line)
+            return self._enter(attempt, key, wait_list)
         except StoreUnavailable:
-            wait = Wait("", 1)
-        if wait:
-            run.memo[key] = wait
-            raise wait
-        if run.waited_for == line:
-            run.waited_for = ""
-        return self._inside(run, key, line, call_next)
+            return Postponed(1)
 
-    def _key(self, job: Queueable) -> str:
+    def _key(self, job_name: str) -> str:
         raise NotImplementedError
 
-    def _enter(self, run: Run, key: str, line: str) -> Wait | None:
+    def _enter(self, attempt: Attempt, key: str, wait_list: str) -> Blocked | None:
         raise NotImplementedError
 
-    def _inside(self, run: Run, key: str, line: str, call_next: Next) -> Any:
+    def _run_inside(self, attempt: Attempt, key: str, wait_list: str, call_next: Next) -> Any:
         return call_next()
 
 
@@ -59,76 +63,64 @@ def _parsed(owner: object, name: str, parse: Callable[[Any], Any], value: object
     return checked(DefinitionError, f"{type(owner).__name__}'s {name}", parse, value)
 
 
-def _afterwards(run: Run, work: Callable[[Transaction], object]) -> None:
+def _afterwards(attempt: Attempt, work: Callable[[Transaction], object]) -> None:
     """Bookkeeping after `handle`, whose failure must not turn a finished job into a failed one."""
     try:
-        run.driver.transact(work)
+        attempt.driver.transact(work)
     except StoreUnavailable as error:
         log.warning("%s", error)
 
 
-class WithoutOverlapping(_Gate):
+class WithoutOverlapping(_Limit):
     """At most `slots` jobs with this key run at once: of this class or, if `shared`, of any."""
 
     def __init__(self, key: object = "", slots: int = 1, *, shared: bool = False) -> None:
         self._name, self._shared = key, shared
         self._slots: int = _parsed(self, "slots", units.count, slots)
 
-    def _key(self, job: Queueable) -> str:
-        return gates.OVERLAP + digest("" if self._shared else job._spec.name, self._name)
+    def _key(self, job_name: str) -> str:
+        return locks.OVERLAP + digest("" if self._shared else job_name, self._name)
 
-    def _enter(self, run: Run, key: str, line: str) -> Wait | None:
+    def _enter(self, attempt: Attempt, key: str, wait_list: str) -> Blocked | None:
         def work(tx: Transaction) -> bool:
-            came_from = line if run.waited_for == line else ""
-            return gates.acquire(tx, key, self._slots, run.id, run.token, came_from)
+            came_from = wait_list if attempt.waited_for == wait_list else None
+            return locks.acquire(tx, key, self._slots, attempt.stored, came_from)
 
-        return None if run.driver.transact(work) else Wait(line)
+        return None if attempt.driver.transact(work) else Blocked(wait_list)
 
-    def _inside(self, run: Run, key: str, line: str, call_next: Next) -> Any:
+    def _run_inside(self, attempt: Attempt, key: str, wait_list: str, call_next: Next) -> Any:
         try:
-            if session := run.runtime.session():
+            if session := attempt.runtime.session():
                 session.expire_all()  # The job's models were loaded before the lock was ours.
             return call_next()
         finally:
             # If this is not reached, or fails, the workers' upkeep frees the lock.
-            _afterwards(run, lambda tx: gates.release(tx, key, run.id, run.token))
+            job = attempt.stored
+            _afterwards(attempt, lambda tx: locks.release(tx, key, job.id, job.token))
 
 
-class RateLimited(_Gate):
+class RateLimited(_Limit):
     """Limits the starts of jobs with this key in any period: `RateLimited("mail", "50/minute")`."""
-
-    _BUCKETS = 100
 
     def __init__(self, key: object, rate: str) -> None:
         self._name = key
         self._limit, self._period = _parsed(self, "rate", units.rate, rate)
 
-    def _key(self, job: Queueable) -> str:
+    def _key(self, job_name: str) -> str:
         return "rate:" + digest(self._name, self._period)
 
-    def _enter(self, run: Run, key: str, line: str) -> Wait | None:
-        def work(tx: Transaction) -> Wait | None:
-            # A log of starts. Those that are close together share an entry, at the latest's time.
-            starts = tx.get(key, list[tuple[float, int]]) or []
-            starts = [entry for entry in starts if entry[0] + self._period > tx.now]
-            if sum(count for _, count in starts) >= self._limit:
-                return Wait(line, float(starts[0][0] + self._period - tx.now))
-            width = self._period / self._BUCKETS
-            shared = starts.pop()[1] if starts and starts[-1][0] // width == tx.now // width else 0
-            tx.put(key, [*starts, (tx.now, shared + 1)], self._period)
-            if run.waited_for == line:
-                gates.pass_on(tx, line)
+    def _enter(self, attempt: Attempt, key: str, wait_list: str) -> Blocked | None:
+        def work(tx: Transaction) -> Blocked | None:
+            if (delay := take_start(tx, key, self._limit, self._period)) is not None:
+                return Blocked(wait_list, delay)
+            if attempt.waited_for == wait_list:
+                pass_turn_on(tx, wait_list)
             return None
 
-        return run.driver.transact(work)
+        return attempt.driver.transact(work)
 
 
-class _Circuit(Struct):
-    failures: int = 0
-    open_until: float = 0
-
-
-class ThrottlesExceptions(_Gate):
+class ThrottlesExceptions(_Limit):
     """A circuit breaker: after `limit` failures in a row, jobs with this key wait for `cooldown`.
 
     One job then goes first. If it succeeds the others follow; if not, they wait again.
@@ -139,50 +131,30 @@ class ThrottlesExceptions(_Gate):
         self._limit: int = _parsed(self, "limit", units.count, limit)
         self._cooldown: float = _parsed(self, "cooldown", units.positive_seconds, cooldown)
 
-    def _key(self, job: Queueable) -> str:
-        return "circuit:" + digest(job._spec.name if self._name is None else self._name)
+    def _key(self, job_name: str) -> str:
+        return "circuit:" + digest(job_name if self._name is None else self._name)
 
-    def _enter(self, run: Run, key: str, line: str) -> Wait | None:
-        def work(tx: Transaction) -> Wait | None:
-            circuit = tx.get(key, _Circuit) or _Circuit()
-            if circuit.failures < self._limit:
-                if run.waited_for == line:
-                    gates.pass_on(tx, line)
-                return None
-            if circuit.open_until > tx.now:
-                return Wait(line, circuit.open_until - tx.now)
-            # This job goes first, and the circuit stays open behind it.
-            self._save(tx, key, circuit)
-            tx.wake(line, 1)  # Should this one never report back, the next is there to try.
-            return None
+    def _enter(self, attempt: Attempt, key: str, wait_list: str) -> Blocked | None:
+        waited = attempt.waited_for == wait_list
+        if not waited and attempt.driver.get(key, circuits.Circuit) is None:
+            return None  # A look costs far less than a transaction.
+        delay = attempt.driver.transact(
+            lambda tx: circuits.try_to_pass(
+                tx, key, self._limit, self._cooldown, wait_list, waited=waited
+            )
+        )
+        return None if delay is None else Blocked(wait_list, delay)
 
-        closed = run.waited_for != line and run.driver.get(key, _Circuit) is None
-        return None if closed else run.driver.transact(work)
-
-    def _inside(self, run: Run, key: str, line: str, call_next: Next) -> Any:
-        def count_failure(tx: Transaction) -> None:
-            circuit = tx.get(key, _Circuit) or _Circuit()
-            circuit.failures += 1
-            self._save(tx, key, circuit)
-
-        def close(tx: Transaction) -> None:
-            if tx.get(key, _Circuit):
-                tx.delete(key)
-                gates.pass_on(tx, line)
-
+    def _run_inside(self, attempt: Attempt, key: str, wait_list: str, call_next: Next) -> Any:
         try:
             result = call_next()
         except Exception:
-            _afterwards(run, count_failure)
+            _afterwards(attempt, lambda tx: circuits.count_failure(tx, key, self._cooldown))
             raise
         with suppress(StoreUnavailable):
-            if run.driver.get(key, _Circuit):  # A look costs far less than a transaction.
-                _afterwards(run, close)
+            if attempt.driver.get(key, circuits.Circuit):
+                _afterwards(attempt, lambda tx: circuits.close(tx, key, wait_list))
         return result
-
-    def _save(self, tx: Transaction, key: str, circuit: _Circuit) -> None:
-        circuit.open_until = tx.now + self._cooldown
-        tx.put(key, circuit, max(10 * self._cooldown, 3600))
 
 
 class FailOnException:

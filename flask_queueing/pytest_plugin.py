@@ -5,8 +5,8 @@ from collections.abc import Iterator
 import pytest
 from flask import Flask
 
-from .runtime import current_runtime
-from .testing import Fake, faking
+from .app.runtime import current_runtime
+from .testing import Fake
 
 
 @pytest.fixture
@@ -14,5 +14,5 @@ def fake_queue(app: Flask) -> Iterator[Fake]:
     """`queue.fake()` around the test, for the app that your `app` fixture gives."""
     with app.app_context():
         runtime = current_runtime()
-    with faking(runtime) as fake:
+    with Fake(runtime).installed() as fake:
         yield fake

@@ -7,29 +7,30 @@ from typing import Any
 
 from flask import has_app_context
 
-from . import transaction
-from .compose import restore_job
+from .admin.admin import Admin
+from .app import transaction
+from .app.connections import Connection
+from .app.restoring import restore_job
+from .app.runtime import Runtime
+from .attempts.inline import InlineWorker
 from .drivers.memory import MemoryDriver
 from .errors import QueueError
-from .events import Event
-from .info import JobInfo
-from .inline import InlineWorker
-from .jobs import Queueable, specs
-from .message import Message
-from .runtime import Runtime
+from .format.stored import NewJob
+from .jobs.base import Queueable
+from .jobs.events import Event
+from .jobs.info import JobInfo
+from .jobs.spec import specs
 
 Where = Callable[[Any], object]
 
 
 @dataclass(frozen=True)
 class _Sighting:
-    item: Any  # a job, an event, or a queued listener
-    queue: str | None = None
+    """A job, an event or a queued listener that the fake has seen."""
 
-    @property
-    def subject(self) -> Any:
-        """What a predicate receives: for a listener, its event."""
-        return next(iter(getattr(self.item, "_subject", ())), self.item)
+    item: Any
+    subject: Any  # A predicate receives this: the item itself or, for a listener, its event.
+    queue: str | None = None
 
     def __str__(self) -> str:
         name = "" if self.subject is self.item else f"{type(self.item).__name__} for "
@@ -37,10 +38,25 @@ class _Sighting:
 
 
 class Fake:
+    """An in-memory store that records what is dispatched, and can run it on request."""
+
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
-        self._seen: list[Message | Event] = []
-        self._worker = InlineWorker(runtime, MemoryDriver(on_push=self._saw))
+        self._seen: list[NewJob | Event] = []
+        self._driver = MemoryDriver(on_push=self._saw)
+        self._connection = Connection(runtime.settings.connection, self._driver)
+        self._worker = InlineWorker(runtime, self._connection)
+
+    @contextmanager
+    def installed(self) -> Iterator["Fake"]:
+        """Inside this block, the fake takes the place of all the app's stores."""
+        runtime = self._runtime
+        previous, runtime.event_watchers = runtime.event_watchers, [self._saw]
+        try:
+            with runtime.connections.replaced_by(self._driver):
+                yield self
+        finally:
+            runtime.event_watchers = previous
 
     def dispatched(
         self, kind: Any, where: Where | None = None, *, queue: str | None = None
@@ -70,14 +86,15 @@ class Fake:
         """At least once or, with `times`, exactly so often."""
         __tracebackhide__ = True
         found = len(self.dispatched(kind, where, queue=queue))
-        if found != times if times is not None else not found:
-            conditions = (" that fits the predicate" if where else "") + (
-                f" on {queue}" if queue else ""
-            )
-            wanted = "at least 1" if times is None else times
-            raise self._mismatch(
-                f"Expected {wanted} of {kind.__name__}{conditions}, found {found}."
-            )
+        as_expected = found > 0 if times is None else found == times
+        if as_expected:
+            return
+        wanted = f"{'at least 1' if times is None else times} of {kind.__name__}"
+        if where:
+            wanted += " that fits the predicate"
+        if queue:
+            wanted += f" on {queue}"
+        raise self._mismatch(f"Expected {wanted}, found {found}.")
 
     def assert_not_dispatched(
         self, kind: Any, where: Where | None = None, *, queue: str | None = None
@@ -105,41 +122,33 @@ class Fake:
     @property
     def failed(self) -> list[JobInfo]:
         """The jobs that have failed for good, latest first."""
-        return list(self._runtime.admin(self._worker.driver).each("failed"))
+        return list(Admin(self._runtime, self._connection).each("failed"))
 
-    def _saw(self, item: Message | Event) -> None:
-        if not (isinstance(item, Message) and item.body.hook):
+    def _saw(self, item: NewJob | Event) -> None:
+        if not (isinstance(item, NewJob) and item.read_payload().hook):
             self._seen.append(item)
 
     def _sightings(self, cls: type = object) -> Iterator[_Sighting]:
         for item in self._seen:
-            if not isinstance(item, Message):
+            if not isinstance(item, NewJob):
                 if isinstance(item, cls):
-                    yield _Sighting(item)
-            elif issubclass((spec := specs[item.body.job]).cls, cls):
-                yield _Sighting(
-                    restore_job(self._runtime, spec, item.body, lenient=True), item.queue
-                )
+                    yield _Sighting(item, item)
+                continue
+            payload = item.read_payload()
+            if issubclass((spec := specs[payload.job]).cls, cls):
+                job = restore_job(self._runtime, spec, payload, lenient=True)
+                leading = spec.leading_arguments(job)
+                yield _Sighting(job, leading[0] if leading else job, item.queue)
 
     def _mismatch(self, problem: str) -> AssertionError:
         with self._context():
             lines = [f"\n  {seen}" for seen in self._sightings()]
             session = self._runtime.session()
             uncommitted = session is not None and transaction.has_uncommitted(session)
-        hint = (
-            "\nThe session has uncommitted writes, and dispatches wait for the commit."
-            * uncommitted
-        )
-        return AssertionError(f"{problem} Dispatched:{''.join(lines) or ' nothing.'}{hint}")
+        message = f"{problem} Dispatched:{''.join(lines) or ' nothing.'}"
+        if uncommitted:
+            message += "\nThe session has uncommitted writes, and dispatches wait for the commit."
+        return AssertionError(message)
 
     def _context(self) -> Any:
         return nullcontext() if has_app_context() else self._runtime.app.app_context()
-
-
-@contextmanager
-def faking(runtime: Runtime) -> Iterator[Fake]:
-    previous, runtime.fake = runtime.fake, Fake(runtime)
-    try:
-        yield runtime.fake
-    finally:
-        runtime.fake = previous

@@ -15,8 +15,6 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 FENCED = re.compile(r"^( *)```(\w*)\n(.*?)^\1```$", re.MULTILINE | re.DOTALL)
 EXCERPT = re.compile(r"# (sample_app/\S+\.py)\n")
 
-each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-
 
 def python_blocks(page):
     text = page.read_text()
@@ -41,26 +39,45 @@ def elsewhere():
         yield pool
 
 
-@each_page
+def samples(page):
+    return [(line, source) for line, source in python_blocks(page) if not EXCERPT.match(source)]
+
+
+def excerpts(page):
+    return [(line, source) for line, source in python_blocks(page) if EXCERPT.match(source)]
+
+
+def links(page):
+    return re.findall(r"\]\((?!\w+:)([^)\s]+)\)", prose(page))
+
+
+def each_page_with(find):
+    return pytest.mark.parametrize("page", list(filter(find, PAGES)), ids=lambda page: page.name)
+
+
+@each_page_with(samples)
 def test_samples_run(page, elsewhere, tmp_path):
-    blocks = [(line, source) for line, source in python_blocks(page) if not EXCERPT.match(source)]
-    if blocks:
-        elsewhere.submit(run_page, str(page), blocks, tmp_path).result()
+    elsewhere.submit(run_page, str(page), samples(page), tmp_path).result()
 
 
-@each_page
+@each_page_with(excerpts)
 def test_excerpts_are_in_the_sample_app_word_for_word(page):
-    for line, source in python_blocks(page):
-        if heading := EXCERPT.match(source):
-            excerpt = dedent(source[heading.end() :])
-            lines, size = (ROOT / heading[1]).read_text().splitlines(True), excerpt.count("\n")
-            windows = (dedent("".join(lines[at : at + size])) for at in range(len(lines)))
-            assert excerpt in windows, f"{page.name}:{line} is not in {heading[1]}"
+    for line, source in excerpts(page):
+        heading = EXCERPT.match(source)
+        excerpt = dedent(source[heading.end() :])
+        lines, size = (ROOT / heading[1]).read_text().splitlines(True), excerpt.count("\n")
+        windows = (dedent("".join(lines[at : at + size])) for at in range(len(lines)))
+        assert excerpt in windows, f"{page.name}:{line} is not in {heading[1]}"
 
 
-@each_page
+def test_every_block_of_the_tutorial_is_an_excerpt():
+    tutorial = ROOT / "docs/tutorial.md"
+    assert excerpts(tutorial) and not samples(tutorial)
+
+
+@each_page_with(links)
 def test_relative_links_lead_to_a_file_and_a_heading(page):
-    for link in re.findall(r"\]\((?!\w+:)([^)\s]+)\)", prose(page)):
+    for link in links(page):
         path, _, anchor = link.partition("#")
         target = page.parent / path if path else page
         assert target.exists(), link

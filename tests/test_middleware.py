@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from flask_queueing import Job, gates
+from flask_queueing import Job
 from flask_queueing.errors import DefinitionError
 from flask_queueing.middleware import (
     FailOnException,
@@ -15,6 +15,7 @@ from flask_queueing.middleware import (
     ThrottlesExceptions,
     WithoutOverlapping,
 )
+from flask_queueing.rules import locks
 from tests.support.site import (
     Boom,
     Order,
@@ -142,10 +143,10 @@ def test_upkeep_frees_a_lock_only_once_its_holder_has_lost_its_claim(site):
 
     def die():
         site.work()
-        gates.free_abandoned(site.driver)
+        locks.free_abandoned(site.driver)
         ran.append(site.counts())
         site.hand_back(holder)
-        gates.free_abandoned(site.driver)
+        locks.free_abandoned(site.driver)
         ran.append(site.counts())
 
     meanwhile[:] = [die]

@@ -104,7 +104,7 @@ def test_drain_stops_a_job_that_queues_itself_for_ever(fake, monkeypatch, delay)
         def handle(self):
             Poll().dispatch(delay=delay)
 
-    monkeypatch.setattr("flask_queueing.inline._MOST_ROUNDS", 50)
+    monkeypatch.setattr("flask_queueing.attempts.inline._MOST_ROUNDS", 50)
     Poll().dispatch()
     with pytest.raises(QueueError, match="queue itself"):
         fake.drain()

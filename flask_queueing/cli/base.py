@@ -9,12 +9,12 @@ import click
 import sqlalchemy as sa
 from flask.cli import AppGroup
 
-from ..config import connection_name
+from ..admin.admin import Admin
+from ..app.runtime import current_runtime
 from ..drivers.sql.link import first_line
 from ..errors import QueueError
-from ..options import queue_name
-from ..runtime import current_runtime
-from .printing import printable
+from ..jobs.options import connection_name, queue_name
+from ..support.text import printable
 
 
 class _Group(AppGroup):
@@ -97,7 +97,7 @@ def pass_admin(command: Callable[..., None]) -> Callable[..., None]:
     @connection_option
     @wraps(command)
     def run(connection: str | None, **given: Any) -> None:
-        command(current_runtime().admin(connection), **given)
+        command(Admin(current_runtime(), connection), **given)
 
     return run
 

@@ -4,12 +4,13 @@ import socket
 
 import click
 
-from ..drivers.sql import schema
+from ..admin.admin import Admin
+from ..app.runtime import current_runtime
 from ..errors import QueueError
-from ..runtime import current_runtime
+from ..support.text import plural
 from .base import commands, connection_option, json_option, queue_option
 from .doctor import examine
-from .printing import plural, print_json, say
+from .printing import print_json, say
 
 
 @commands.command()
@@ -32,13 +33,11 @@ def health(
 
 
 def _probe(connection: str | None, queues: list[str], *, local: bool, store_only: bool) -> str:
-    runtime = current_runtime()
-    connection = connection or runtime.settings.connection
-    if connection == "sync":
-        return "Healthy: the sync connection needs no store and no worker."
-    if connection == "database" or runtime.database_for(connection):
-        schema.check(runtime.sql)
-    admin, host = runtime.admin(connection), socket.gethostname()
+    admin, host = Admin(current_runtime(), connection), socket.gethostname()
+    connection = admin.connection.name
+    if admin.connection.runs_inline:
+        return f"Healthy: the {connection} connection needs no store and no worker."
+    admin.connection.check_tables()
     workers = [worker for worker in admin.workers() if not local or worker.host == host]
     unserved = [queue for queue in queues if not any(w.serves(queue) for w in workers)]
     if not store_only and (unserved or not workers):

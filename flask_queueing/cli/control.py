@@ -6,11 +6,13 @@ from typing import Any
 
 import click
 
-from ..admin import WAITING, Admin
+from ..admin.actions import WAITING
+from ..admin.admin import Admin
+from ..admin.inventory import connections_in_use
+from ..app.runtime import current_runtime
 from ..errors import QueueError
-from ..info import BatchInfo
-from ..inventory import connections_in_use
-from ..runtime import current_runtime
+from ..jobs.info import BatchInfo
+from ..support.text import plural
 from .base import (
     QUEUES,
     commands,
@@ -22,7 +24,7 @@ from .base import (
     words,
     yes_option,
 )
-from .printing import plural, say
+from .printing import say
 
 
 def _queue_arguments(command: Callable[..., None]) -> Callable[..., None]:
@@ -43,7 +45,7 @@ def restart(connection: str | None) -> None:
     """Have each worker exit after its current job. Its process manager starts a new one."""
     runtime = current_runtime()
     for name in [connection] if connection else connections_in_use(runtime):
-        admin = runtime.admin(name)
+        admin = Admin(runtime, name)
         workers = admin.workers()
         admin.restart()
         stock = sum(worker.stock for worker in workers)
@@ -70,7 +72,8 @@ def resume(admin: Admin, queues: list[str]) -> None:
     if queues and "*" in control.paused:
         raise QueueError("All queues are paused together. Run `flask queue resume` with no name.")
     admin.resume(queues or ["*"])
-    if resumed := [name for name in queues if control.pauses(name)] if queues else control.paused:
+    resumed = set(filter(control.pauses, queues)) if queues else control.paused
+    if resumed:
         say(f"Resumed {_listed([] if '*' in resumed else sorted(resumed))}.")
     else:
         others = f" Paused: {_listed(sorted(control.paused))}." if control.paused else ""

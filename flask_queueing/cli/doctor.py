@@ -3,19 +3,21 @@
 import time
 from collections.abc import Callable, Iterator
 from functools import partial
-from pathlib import Path
 from typing import NamedTuple
 
-from .. import outbox, units
-from ..admin import WAITING, Admin
-from ..drivers.sql import schema
+from ..admin.actions import WAITING
+from ..admin.admin import Admin
+from ..admin.inventory import connections_in_use
+from ..app.connections import Connection
+from ..app.runtime import Runtime
+from ..dispatch.outbox import oldest_entry_time
 from ..errors import SchemaError, StoreUnavailable
-from ..inventory import connections_in_use
-from ..runtime import Runtime
-from .printing import plural
+from ..support.text import duration, plural
 
 
 class Finding(NamedTuple):
+    """One problem, with its fix. `check` names its kind."""
+
     check: str
     problem: str
     fix: str
@@ -26,20 +28,13 @@ Check = Callable[[], Iterator[Finding]]
 
 def examine(runtime: Runtime) -> list[Finding]:
     """A store that is down is a finding too, and the other checks go on without it."""
-    in_use = connections_in_use(runtime)
-    checks: list[Check] = []
-    if any(name == "database" or runtime.database_for(name) for name in in_use):
-        checks.append(partial(_schema, runtime))
-    for name in _stores(runtime):
-        if name in in_use:
-            checks += [partial(check, runtime, name) for check in (_queues, _old_workers)]
-        else:
-            checks.append(partial(_stranded, runtime, name))
-    if runtime.db is not None:
-        checks.append(partial(_outbox, runtime, relayed="redis" in in_use))
-    if "redis" in in_use:
-        checks.append(partial(_redis, runtime))
-
+    in_use = [runtime.connections.get(name) for name in connections_in_use(runtime)]
+    checks: list[Check] = [partial(_schema, connection) for connection in in_use]
+    for connection in map(runtime.connections.get, runtime.connections.existing_stores()):
+        store_checks = (_queues, _old_workers) if connection in in_use else (_stranded,)
+        checks += [partial(check, Admin(runtime, connection)) for check in store_checks]
+    checks.append(partial(_outbox, runtime, relayed=any(each.has_outbox for each in in_use)))
+    checks += [partial(_risks, connection) for connection in in_use]
     findings: dict[str, Finding] = {}
     for check in checks:
         try:
@@ -52,24 +47,15 @@ def examine(runtime: Runtime) -> list[Finding]:
     return list(findings.values())
 
 
-def _stores(runtime: Runtime) -> Iterator[str]:
-    """The connections that can hold jobs. Looking must not create the instance's SQLite file."""
-    has_file = Path(runtime.app.instance_path, "queue.sqlite3").exists()
-    if runtime.db is not None or has_file or "database" in connections_in_use(runtime):
-        yield "database"
-    if runtime.settings.redis_url:
-        yield "redis"
-
-
 def _from_error(check: str, error: Exception) -> Finding:
     """A store's errors end with a sentence that gives the fix."""
     problem, _, fix = str(error).rpartition(". ")
     return Finding(check, f"{problem}.", fix)
 
 
-def _schema(runtime: Runtime) -> Iterator[Finding]:
+def _schema(connection: Connection) -> Iterator[Finding]:
     try:
-        schema.check(runtime.sql, indexes=True)
+        connection.check_tables(indexes=True)
     except SchemaError as error:
         yield _from_error("schema", error)
 
@@ -83,8 +69,8 @@ def _unserved(admin: Admin) -> dict[str, int]:
     }
 
 
-def _queues(runtime: Runtime, connection: str) -> Iterator[Finding]:
-    admin = runtime.admin(connection)
+def _queues(admin: Admin) -> Iterator[Finding]:
+    connection = admin.connection.name
     for queue, size in _unserved(admin).items():
         yield Finding(
             "unserved",
@@ -106,8 +92,7 @@ def _queues(runtime: Runtime, connection: str) -> Iterator[Finding]:
         yield Finding("paused", "RQ is suspended, so no job starts.", "Run `rq resume`.")
 
 
-def _old_workers(runtime: Runtime, connection: str) -> Iterator[Finding]:
-    admin = runtime.admin(connection)
+def _old_workers(admin: Admin) -> Iterator[Finding]:
     restart = admin.control().restart
     for worker in admin.workers():
         if worker.started >= restart:
@@ -125,48 +110,32 @@ def _old_workers(runtime: Runtime, connection: str) -> Iterator[Finding]:
         yield Finding("old-worker", problem, fix)
 
 
-def _stranded(runtime: Runtime, connection: str) -> Iterator[Finding]:
-    admin = runtime.admin(connection)
+def _stranded(admin: Admin) -> Iterator[Finding]:
+    connection = admin.connection.name
     running = 0 if admin.workers() else sum(admin.sizes(["running"]).values())
     if size := sum(_unserved(admin).values()) + running:
         yield Finding(
             "stranded",
-            f"QUEUE_CONNECTION is {runtime.settings.connection}, but {connection} still holds "
-            f"{plural(size, 'job')} that no worker serves.",
+            f"QUEUE_CONNECTION is {admin.runtime.settings.connection}, but {connection} "
+            f"still holds {plural(size, 'job')} that no worker serves.",
             f"Run `flask queue work {connection}` until "
             f"`flask queue status --connection {connection}` shows none.",
         )
 
 
 def _outbox(runtime: Runtime, *, relayed: bool) -> Iterator[Finding]:
-    for key in runtime.sql.scan(outbox.PREFIX, 1):
-        # The key is an id, and an id starts with the microsecond in which it was made.
-        waited = time.time() - int(key.removeprefix(outbox.PREFIX)[:13], 16) / 1e6
-        if waited > runtime.settings.retry_after or not relayed:
-            yield Finding(
-                "outbox",
-                f"Jobs for Redis have waited in the outbox for {units.spell(max(waited, 0))}.",
-                "Workers relay them: check that Redis is up, and run `flask queue work redis` "
-                "with this database, QUEUE_REDIS_URL set and QUEUE_OUTBOX on.",
-            )
-
-
-def _redis(runtime: Runtime) -> Iterator[Finding]:
-    from ..drivers.rq import RqDriver
-
-    driver = runtime.real_driver("redis")
-    assert isinstance(driver, RqDriver)
-    with driver.link.client() as redis:
-        info = redis.info()  # Hosted servers often forbid CONFIG.
-    if (policy := info.get("maxmemory_policy", "noeviction")) != "noeviction":
+    tables = runtime.connections.app_tables
+    if tables is None or (written := oldest_entry_time(tables)) is None:
+        return
+    waited = max(time.time() - written, 0)
+    if waited > runtime.settings.retry_after or not relayed:
         yield Finding(
-            "eviction",
-            f"Redis evicts keys when it is full ({policy}), which can drop jobs or their locks.",
-            "Set `maxmemory-policy noeviction`, or give the queue a Redis of its own.",
+            "outbox",
+            f"Jobs for Redis have waited in the outbox for {duration(waited)}.",
+            "Workers relay them: check that Redis is up, and run `flask queue work redis` "
+            "with this database, QUEUE_REDIS_URL set and QUEUE_OUTBOX on.",
         )
-    if info.get("aof_enabled") == 0:
-        yield Finding(
-            "persistence",
-            "Redis does not persist its writes: a crash loses every job since its last snapshot.",
-            "Set `appendonly yes`, with its folder on a disk that lasts.",
-        )
+
+
+def _risks(connection: Connection) -> Iterator[Finding]:
+    return (Finding(*risk) for risk in connection.driver.risks())

@@ -8,11 +8,12 @@ from typing import Any
 
 import click
 
-from .. import units
-from ..admin import Admin
-from ..batching import chunks
+from ..admin.admin import Admin
 from ..errors import QueueError
-from ..info import BatchInfo, JobInfo
+from ..jobs.info import BatchInfo, JobInfo
+from ..support import units
+from ..support.chunks import chunks
+from ..support.text import duration, plural
 from .base import (
     Parsed,
     commands,
@@ -23,7 +24,7 @@ from .base import (
     words,
     yes_option,
 )
-from .printing import moment, plural, print_json, print_json_array, print_table, say, say_lines
+from .printing import moment, print_json, print_json_array, print_table, say, say_lines
 
 _SHOWN = 50
 _ERROR_WIDTH = 120
@@ -169,8 +170,9 @@ def _delete(admin: Admin, ids: list[str], yes: bool) -> None:
 def _row(job: JobInfo) -> tuple[object, ...]:
     error = (job.error or "").strip()
     brief = error.partition("\n")[0][:_ERROR_WIDTH]
-    when = moment(_failed_at(job).astimezone())
-    return job.id, job.name, job.queue, when, brief + "…" * (brief != error)
+    if brief != error:
+        brief += "…"
+    return job.id, job.name, job.queue, moment(_failed_at(job).astimezone()), brief
 
 
 def _summary(job: JobInfo) -> dict[str, Any]:
@@ -193,7 +195,7 @@ def _show(job: JobInfo) -> None:
     say_lines(f"Arguments: {job.arguments}")
     say()
     for attempt in job.history:
-        say(f"Attempt {attempt.number}, {units.spell(attempt.seconds)}: {attempt.error or 'done'}")
+        say(f"Attempt {attempt.number}, {duration(attempt.seconds)}: {attempt.error or 'done'}")
     if text := job.traceback or job.error:
         say()
         say_lines(text)

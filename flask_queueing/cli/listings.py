@@ -4,12 +4,11 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-from .. import units
-from ..flows import connection_of
-from ..listeners import Subscription
-from ..naming import class_name
-from ..runtime import Runtime, current_runtime
-from ..schedule import Schedule
+from ..app.runtime import Runtime, current_runtime
+from ..app.subscriptions import Subscription
+from ..jobs.schedule import Schedule
+from ..support.naming import class_name
+from ..support.text import duration
 from .base import commands, json_option
 from .printing import Coloured, moment, print_json, print_table, say
 
@@ -20,7 +19,7 @@ _UPCOMING = 3
 @json_option
 def events(as_json: bool) -> None:
     """List each event with its listeners. They are in the order in which they run."""
-    heard = current_runtime().listeners.map()
+    heard = current_runtime().subscriptions.map()
     if as_json:
         return print_json(
             [
@@ -50,8 +49,7 @@ def _listener(subscription: Subscription) -> dict[str, Any]:
 def _runs(subscription: Subscription) -> str:
     if subscription.queue is not None:
         return f"on queue {subscription.queue}"
-    waits = getattr(subscription.listener, "after_commit", False)
-    return "after the commit" if waits else "at once"
+    return "after the commit" if subscription.after_commit else "at once"
 
 
 def _source(subscription: Subscription) -> str:
@@ -75,7 +73,7 @@ def schedule(as_json: bool) -> None:
 
 
 def _plan(runtime: Runtime, schedule: Schedule) -> dict[str, Any]:
-    connection = connection_of(schedule.job) or runtime.settings.connection
+    connection = runtime.connections.name_for(schedule.job)
     driver = runtime.driver(connection)
     slots, now = [schedule.next_run(driver)], driver.now()
     while len(slots) < _UPCOMING:  # Missed slots make one run, so the rest count from now.
@@ -93,5 +91,5 @@ def _plan(runtime: Runtime, schedule: Schedule) -> dict[str, Any]:
 
 def _due(wait: float) -> object:
     if wait >= 0:
-        return f"in {units.spell(wait)}"
-    return Coloured(f"{units.spell(-wait)} ago; waits for a worker", "yellow")
+        return f"in {duration(wait)}"
+    return Coloured(f"{duration(-wait)} ago; waits for a worker", "yellow")

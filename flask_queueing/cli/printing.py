@@ -7,8 +7,10 @@ from typing import NamedTuple
 
 import click
 import msgspec
+import wcwidth
 
-from ..batching import chunks
+from ..support.chunks import chunks
+from ..support.text import printable
 
 
 class Coloured(NamedTuple):
@@ -16,15 +18,6 @@ class Coloured(NamedTuple):
 
     value: object
     colour: str | None
-
-
-def printable(value: object) -> str:
-    """One line, with control characters spelt out as in a Python string."""
-    text = str(value)
-    if text.isprintable():
-        return text
-    # Persian words and many emoji are written with the two joiners.
-    return "".join(c if c.isprintable() or c in "\u200c\u200d" else ascii(c)[1:-1] for c in text)
 
 
 def say(text: object = "", colour: str | None = None, *, err: bool = False) -> None:
@@ -35,11 +28,6 @@ def say(text: object = "", colour: str | None = None, *, err: bool = False) -> N
 def say_lines(text: str, indent: str = "") -> None:
     for line in text.rstrip().expandtabs().split("\n"):
         say(indent + line)
-
-
-def plural(count: int, noun: str) -> str:
-    ending = "" if count == 1 else "es" if noun.endswith("ch") else "s"
-    return f"{count:,} {noun}{ending}"
 
 
 def moment(when: datetime) -> str:
@@ -64,16 +52,14 @@ def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> Non
 
     Whole numbers go to the right, and None is a dash.
     """
-    from rich.cells import cell_len
-
     cells = [[c if isinstance(c, Coloured) else Coloured(c, None) for c in row] for row in rows]
     numeric = [any(isinstance(row[i].value, int) for row in cells) for i in range(len(headers))]
     cells.insert(0, [Coloured(header, None) for header in headers])
     texts = [[_cell_text(cell.value) for cell in row] for row in cells]
-    widths = [max(map(cell_len, column)) for column in zip(*texts, strict=True)]
+    widths = [max(map(wcwidth.wcswidth, column)) for column in zip(*texts, strict=True)]
 
     def pad(text: str, cell: Coloured, width: int, right: bool) -> str:
-        gap = " " * (width - cell_len(text))
+        gap = " " * (width - wcwidth.wcswidth(text))
         text = click.style(text, fg=cell.colour) if cell.colour else text
         return gap + text if right else text + gap
 

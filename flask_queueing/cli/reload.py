@@ -13,11 +13,11 @@ from pathlib import Path
 
 from flask.cli import prepare_import
 
-from ..extras import needs_extra
-from ..naming import package_of
-from ..scaffold import place_of
+from ..support.extras import needs_extra
+from ..support.naming import package_of
+from ..support.text import printable
 from ..worker.output import Output
-from .printing import printable
+from .scaffold import place_of
 
 ENVIRONMENT = "FLASK_QUEUEING_RELOADED"  # marks the worker that a reloader has started
 
@@ -33,6 +33,8 @@ def stop_when_asked() -> None:
 
 
 class Reloader:
+    """Watches the app's files, and starts the worker again after each change."""
+
     def __init__(self, app_path: str | None, output: Output) -> None:
         self._folders = _folders(app_path)
         self._output = output

@@ -2,10 +2,10 @@
 
 import click
 
-from .. import scaffold
+from ..app.runtime import current_runtime
 from ..drivers.sql import schema
 from ..errors import QueueError
-from ..runtime import current_runtime
+from . import scaffold
 from .base import Parsed, commands
 from .printing import say
 
@@ -15,11 +15,11 @@ _CLASS = Parsed("name", scaffold.class_name_from)
 @commands.command()
 def migrate() -> None:
     """Create or upgrade the queue's tables."""
-    runtime = current_runtime()
-    if runtime.db is None and runtime.settings.connection != "database":
+    connections = current_runtime().connections
+    if (tables := connections.app_tables or connections.get().tables) is None:
         say("This app's queue needs no tables.")
-    elif created := schema.migrate(runtime.sql):
-        say(f"Created {', '.join(created)} in {runtime.sql.address}.")
+    elif created := schema.migrate(tables):
+        say(f"Created {', '.join(created)} in {tables.address}.")
     else:
         say("The queue's tables are up to date.")
 

@@ -7,25 +7,26 @@ from typing import Any, get_args
 
 import click
 
-from .. import units
-from ..admin import Admin
-from ..drivers.sql import schema
+from ..admin.admin import Admin
+from ..app.runtime import current_runtime
 from ..errors import StoreUnavailable
-from ..message import State
+from ..format.stored import State
 from ..monitoring import alerts
 from ..monitoring.backlog import Backlog
 from ..monitoring.overview import JobRow, Overview, QueueRow
 from ..monitoring.series import SPANS, Span
-from ..monitoring.words import duration, percent
-from ..runtime import current_runtime
+from ..support import units
+from ..support.text import duration, percent, plural
 from .base import Parsed, commands, connection_option, json_option
-from .printing import Coloured, plural, print_json, print_table, say
+from .printing import Coloured, print_json, print_table, say
 
 _COUNTED: tuple[State, ...] = ("queued", "delayed", "running", "failed")
 _FIGURES = ["Wait p50", "Wait p95", "Oldest", "Fail share", "Ended"]
 
 
 class _Status:
+    """One reading of a store's figures, to print as tables or as JSON."""
+
     def __init__(self, admin: Admin, span: Span) -> None:
         self._driver, self._span, self._settings = admin.driver, span, admin.runtime.settings
         self._alerts = alerts.check(admin)
@@ -129,10 +130,8 @@ def status(
     connection: str | None, period: str, watch: bool, interval: float, as_json: bool
 ) -> None:
     """Show each queue's jobs, how long they wait, and the share that fails."""
-    runtime = current_runtime()
-    admin, span = runtime.admin(connection), SPANS[period]
-    if database := runtime.database_for(connection or runtime.settings.connection):
-        schema.check(database)  # Without its outbox, a healthy Redis gets no jobs.
+    admin, span = Admin(current_runtime(), connection), SPANS[period]
+    admin.connection.check_tables()  # Without its outbox, a healthy Redis gets no jobs.
     report = _Status(admin, span)
     if not watch:
         return print_json(report.as_json()) if as_json else report.print()

@@ -11,10 +11,10 @@ from pathlib import Path
 import click
 from flask.cli import ScriptInfo
 
+from ..admin.inventory import job_specs
+from ..app.runtime import current_runtime
 from ..errors import QueueError
-from ..inventory import job_specs
-from ..naming import package_of
-from ..runtime import current_runtime
+from ..support.naming import package_of
 from .base import commands
 from .work import work
 

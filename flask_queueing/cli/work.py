@@ -9,11 +9,12 @@ from typing import Any
 import click
 from flask.cli import ScriptInfo, with_appcontext
 
-from .. import units
-from ..drivers.sql import schema
+from ..app.connections import Connection
+from ..app.runtime import Runtime, current_runtime
+from ..attempts.attempt import Setup
 from ..errors import ConfigurationError
-from ..options import Defaults, backoff_steps
-from ..runtime import Runtime, current_runtime
+from ..jobs.options import Defaults, backoff_steps
+from ..support import units
 from ..worker import protocol
 from ..worker.output import Output
 from . import reload
@@ -70,23 +71,21 @@ def work(ctx: click.Context, /, reloads: bool, **given: Any) -> None:
 
 
 def _work(connection: str | None, as_json: bool, quiet: bool, **given: Any) -> None:
-    from ..worker import runner
+    from ..worker import child_loop
     from ..worker.supervisor import Flags, Supervisor
 
     runtime = current_runtime()
-    connection = connection or runtime.settings.connection
     defaults = Defaults(given["tries"], given["timeout"], given["backoff"])
+    setup = Setup(runtime, runtime.connections.get(connection), defaults)
     if not quiet:
         # Each failure has its line already. This keeps logging's last resort from repeating it.
         logging.getLogger("flask_queueing.jobs").addHandler(logging.NullHandler())
     if descriptors := os.environ.pop(protocol.ENVIRONMENT, None):
-        return runner.serve(runtime, connection, defaults, descriptors)
+        return child_loop.serve(setup, descriptors)
 
-    _check(runtime, connection)
+    _check(runtime, setup.connection)
     flags = Flags(
-        connection,
         queues=given["queues"],
-        defaults=defaults,
         sleep=max(given["sleep"], 0.01),
         max_time=given["max_time"] or math.inf,
         max_jobs=1 if given["once"] else given["max_jobs"] or math.inf,
@@ -95,22 +94,19 @@ def _work(connection: str | None, as_json: bool, quiet: bool, **given: Any) -> N
         processes=given["processes"],
         threads=given["threads"],
     )
-    return Supervisor(runtime, flags, Output(as_json=as_json, quiet=quiet)).run()
+    return Supervisor(setup, flags, Output(as_json=as_json, quiet=quiet)).run()
 
 
-def _check(runtime: Runtime, connection: str) -> None:
-    runtime.listeners.all()
-    if connection == "sync":
+def _check(runtime: Runtime, connection: Connection) -> None:
+    runtime.subscriptions.all()
+    if connection.runs_inline:
         raise ConfigurationError(
             "The sync connection runs jobs as they are dispatched, and has no worker. "
             "Set QUEUE_CONNECTION to database or redis."
         )
-    if connection == "database" or runtime.database_for(connection):
-        if runtime.sql.link.in_memory:
-            raise ConfigurationError(
-                "A worker cannot share an in-memory SQLite database. Use a file."
-            )
-        schema.check(runtime.sql)
+    if connection.tables and connection.tables.link.in_memory:
+        raise ConfigurationError("A worker cannot share an in-memory SQLite database. Use a file.")
+    connection.check_tables()
     _require_own_process()
 
 

@@ -7,9 +7,9 @@ from typing import Any
 from flask import Blueprint
 from flask.typing import ResponseReturnValue
 
+from ..app.runtime import current_runtime
 from ..errors import ConfigurationError, QueueError, StoreUnavailable
-from ..runtime import current_runtime
-from . import actions, guard, pages
+from . import guard, pages, posts
 from .visit import Visit
 
 View = Callable[[Visit], ResponseReturnValue]
@@ -53,5 +53,5 @@ def create_blueprint(authorize: Callable[[], object], connection: str | None) ->
 
     for rule, view in _PAGES.items():
         route(rule, view, "GET")
-    route("/actions/<action>", actions.act, "POST")
+    route("/actions/<action>", posts.act, "POST")
     return blueprint

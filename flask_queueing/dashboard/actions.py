@@ -1,35 +1,30 @@
 """What the buttons do. Each posts one `target`: an id, a queue's name or a group of failures."""
 
-import re
 import time
 from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING, NamedTuple
-from urllib.parse import urlencode
+from typing import NamedTuple
 
-from flask import abort, redirect
-from flask.typing import ResponseReturnValue
-
-from ..admin import Admin
-from ..batching import chunks
-from ..cli.printing import plural
-from ..settle import FAILURE
-
-if TYPE_CHECKING:
-    from .visit import Visit
+from ..admin.admin import Admin
+from ..rules.settling import FAILURE
+from ..support.chunks import chunks
+from ..support.text import plural
 
 _PATIENCE = 10  # seconds of work for one request, well inside a web server's timeout
 _AT_ONCE = 500
-_LOCAL_ADDRESS = re.compile(r"/(?![/\\])[!-~]*")
 
 
-class Done(NamedTuple):
+class Effect(NamedTuple):
+    """How many things an action has changed, and how many it had no time for."""
+
     n: int
     left: int = 0
 
 
 class Action(NamedTuple):
-    run: Callable[[Admin, str], Done]
+    """What a button does, and the notice that follows."""
+
+    run: Callable[[Admin, str], Effect]
     success: str
     no_effect: str = ""
 
@@ -38,11 +33,11 @@ class Action(NamedTuple):
         return f"{text} That leaves {left:,}: press the button again to go on." if left else text
 
 
-def _job(verb: Callable[[Admin, list[str]], list[str]], admin: Admin, job_id: str) -> Done:
-    return Done(len(verb(admin, [job_id])))
+def _job(verb: Callable[[Admin, list[str]], list[str]], admin: Admin, job_id: str) -> Effect:
+    return Effect(len(verb(admin, [job_id])))
 
 
-def _failures(verb: Callable[[Admin, list[str]], list[str]], admin: Admin, group: str) -> Done:
+def _failures(verb: Callable[[Admin, list[str]], list[str]], admin: Admin, group: str) -> Effect:
     deadline = time.monotonic() + _PATIENCE
     # Oldest first, in case there is no time for all.
     ids = admin.ids("failed", label=None if group == "*" else FAILURE + group)[::-1]
@@ -51,12 +46,12 @@ def _failures(verb: Callable[[Admin, list[str]], list[str]], admin: Admin, group
         acted, left = acted + len(verb(admin, some)), left - len(some)
         if time.monotonic() > deadline:
             break
-    return Done(acted, left)
+    return Effect(acted, left)
 
 
-def _queue(verb: Callable[[Admin, list[str]], object], admin: Admin, name: str) -> Done:
+def _queue(verb: Callable[[Admin, list[str]], object], admin: Admin, name: str) -> Effect:
     verb(admin, [name])
-    return Done(1)
+    return Effect(1)
 
 
 _RETRIED = "Queued {jobs} again.", "Nothing was retried: it is no longer failed, or is a duplicate."
@@ -71,26 +66,10 @@ ACTIONS = {
     "delete-group": Action(partial(_failures, Admin.forget), *_DELETED),
     "pause": Action(partial(_queue, Admin.pause), "Paused. Running jobs will finish."),
     "resume": Action(partial(_queue, Admin.resume), "Resumed."),
-    "retry-batch": Action(lambda admin, batch: Done(admin.retry_batch(batch)), *_RETRIED),
+    "retry-batch": Action(lambda admin, batch: Effect(admin.retry_batch(batch)), *_RETRIED),
     "cancel-batch": Action(
-        lambda admin, batch: Done(admin.cancel_batch(batch)),
+        lambda admin, batch: Effect(admin.cancel_batch(batch)),
         "Cancelled the batch. Running jobs will finish.",
         "The batch had already finished.",
     ),
 }
-
-
-def act(visit: "Visit") -> ResponseReturnValue:
-    name, target = visit.path["action"], visit.text("target")
-    if name not in ACTIONS:
-        abort(404)
-    if not target:
-        abort(400, "The form names nothing to act on.")
-    done = ACTIONS[name].run(visit.admin, target)
-    home, back = visit.link("overview"), visit.text("back")
-    if not (back.startswith(home) and _LOCAL_ADDRESS.fullmatch(back)):
-        back = home
-    if name == "delete" and back == visit.link("job", job_id=target):
-        back = visit.link("jobs", state="failed")
-    report = urlencode({"did": name, **done._asdict()})
-    return redirect(f"{back}{'&' if '?' in back else '?'}{report}", 303)

@@ -5,7 +5,7 @@ from pathlib import Path
 from flask import send_from_directory
 from werkzeug.wrappers import Response
 
-from ..message import digest
+from ..support.ids import digest
 
 _FOLDER = Path(__file__).with_name("static")
 VERSION = digest(*(path.read_bytes() for path in sorted(_FOLDER.iterdir())))[:8]

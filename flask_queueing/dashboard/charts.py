@@ -5,9 +5,9 @@ from datetime import UTC, datetime
 from itertools import count as count_up
 from typing import NamedTuple
 
-from ..config import Settings
+from ..app.settings import Settings
 from ..monitoring.series import Series
-from ..monitoring.words import count, duration, percent
+from ..support.text import count, duration, percent
 
 
 class Scale(NamedTuple):
@@ -80,7 +80,8 @@ class Chart:
                 height = max(100 * value / self._top, 1.2)
                 tone = layer.tone if value else "zero"
                 bars.append(Bar(tone, round(floor - height, 1), round(height, 1)))
-                floor -= height * self._stacked
+                if self._stacked:
+                    floor -= height
         moment = f"{datetime.fromtimestamp(start, UTC):%a %H:%M} UTC"
         return Column(f"{moment}: {', '.join(parts) or 'no jobs'}", bars)
 

@@ -6,9 +6,8 @@ from typing import Any
 
 from markupsafe import Markup
 
-from ..cli.printing import plural
-from ..message import digest
-from ..monitoring.words import count, duration, percent
+from ..support.ids import digest
+from ..support.text import count, duration, percent, plural
 
 
 def when(moment: float | datetime, now: float) -> Markup:

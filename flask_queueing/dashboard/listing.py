@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple, Self
 
-from ..admin import Admin
+from ..admin.admin import Admin
 from ..drivers.base import matcher
-from ..info import JobInfo
-from ..message import State
+from ..format.stored import State
+from ..jobs.info import JobInfo
 from ..monitoring import recent
 
 PAGE = 25

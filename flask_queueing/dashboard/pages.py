@@ -5,11 +5,10 @@ from dataclasses import replace
 from flask import abort, redirect
 from flask.typing import ResponseReturnValue
 
-from ..flows import connection_of
 from ..monitoring import alerts, recent
 from ..monitoring.overview import Overview
 from ..monitoring.series import SPANS, Span
-from ..settle import FAILURE
+from ..rules.settling import FAILURE
 from . import assets, charts
 from .listing import PAGE, STATES, TABS, Place, Query, list_jobs, neighbours
 from .visit import Visit
@@ -68,7 +67,7 @@ def job(visit: Visit) -> ResponseReturnValue:
 def failures(visit: Visit) -> str:
     admin, start = visit.admin, visit.number("start")
     # A large store's count may be from before the failures were dealt with.
-    counted = visit.census.total("failed") if visit.census.taken is None else 0
+    counted = visit.counted.total("failed") if visit.counted.taken is None else 0
     sizes = admin.failure_groups()
     labels = sorted(sizes, key=lambda label: (-sizes[label], label))[start:]
     groups = [
@@ -95,17 +94,15 @@ def batches(visit: Visit) -> str:
 
 
 def schedules(visit: Visit) -> str:
-    runtime = visit.runtime
     upcoming = [
         (schedule.next_run(visit.admin.driver), schedule)
-        for schedule in runtime.registered.schedules.values()
-        if (connection_of(schedule.job) or runtime.settings.connection) == visit.connection
+        for schedule in visit.runtime.schedules_on(visit.connection)
     ]
     return visit.render("schedules", upcoming=sorted(upcoming, key=lambda pair: pair[0]))
 
 
 def events(visit: Visit) -> str:
-    return visit.render("events", events=visit.runtime.listeners.map())
+    return visit.render("events", events=visit.runtime.subscriptions.map())
 
 
 def metrics(visit: Visit) -> ResponseReturnValue:
@@ -119,7 +116,7 @@ def asset(visit: Visit) -> ResponseReturnValue:
 
 
 def _figures(visit: Visit, span: Span, queue: str = "", job: str = "") -> Overview:
-    return Overview(visit.admin, visit.backlog, visit.census.counts or {}, span, queue, job)
+    return Overview(visit.admin, visit.backlog, visit.counted.counts or {}, span, queue, job)
 
 
 def _query(visit: Visit) -> Query:

@@ -8,18 +8,19 @@ from flask import after_this_request, request, url_for
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from werkzeug.wrappers import Response
 
-from ..admin import Admin
+from ..admin.admin import Admin
+from ..app.runtime import Runtime
 from ..errors import StoreUnavailable
-from ..monitoring import census
 from ..monitoring.backlog import Backlog
+from ..monitoring.counts import CachedCounts, retake
 from ..monitoring.history import totals
-from ..runtime import Runtime
+from ..support.text import JOINERS
 from . import assets, formats, guard
 from .actions import ACTIONS
 
 _PATH_VALUES = ("job_id", "filename", "action")  # Any other belongs to the app's URL prefix.
 _QUERY_VALUES = ("span", "queue", "job", "state", "q", "group", "start", "skip", "after")
-_JOINERS = "\u200c\u200d"  # invisible, but part of Persian words
+
 
 # Not the app's environment: its context processors, filters and syntax are no concern of ours.
 _templates = Environment(
@@ -33,6 +34,8 @@ _templates.filters.update(formats.FILTERS)
 
 
 class Visit:
+    """One request. Each thing that a page needs from the store is read once, on first use."""
+
     def __init__(self, runtime: Runtime, connection: str | None) -> None:
         self.runtime = runtime
         self.connection = connection or runtime.settings.connection
@@ -40,7 +43,7 @@ class Visit:
 
     @cached_property
     def admin(self) -> Admin:
-        return self.runtime.admin(self.connection)
+        return Admin(self.runtime, self.connection)
 
     @cached_property
     def now(self) -> float:
@@ -51,8 +54,8 @@ class Visit:
         return Backlog(self.admin)
 
     @cached_property
-    def census(self) -> census.Census:
-        found = census.Census.read(self.admin.driver)
+    def counted(self) -> CachedCounts:
+        found = CachedCounts.read(self.admin.driver)
         if found.taken is not None:
             after_this_request(self._recount_once_sent)
         return found
@@ -60,12 +63,12 @@ class Visit:
     @cached_property
     def queue_names(self) -> list[str]:
         ran = (source.queue for source in totals(self.admin.driver))
-        return sorted({*(self.census.counts or ()), *self.backlog.oldest, *ran})
+        return sorted({*(self.counted.counts or ()), *self.backlog.oldest, *ran})
 
     def text(self, name: str) -> str:
         """A value of the query or the form, without what no store would take."""
         value = " ".join(request.values.get(name, "")[:2000].split())
-        return "".join(c for c in value if c.isprintable() or c in _JOINERS).strip()
+        return "".join(c for c in value if c.isprintable() or c in JOINERS).strip()
 
     def number(self, name: str) -> int:
         return min(max(request.args.get(name, 0, type=int), 0), 2**30)
@@ -107,4 +110,4 @@ class Visit:
 
     def _recount(self) -> None:
         with suppress(StoreUnavailable):  # The next page reports it.
-            census.retake(self.admin.driver)
+            retake(self.admin.driver)

@@ -11,31 +11,34 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 import msgspec
 
-from ..message import Failure, Message, Notes, State, Stored, encode
-
-if TYPE_CHECKING:
-    from ..presence import WorkerInfo
+from ..format.failures import Failure
+from ..format.payload import encode
+from ..format.presence import WorkerInfo
+from ..format.status import JobStatus
+from ..format.stored import NewJob, State, StoredJob
 
 T = TypeVar("T")
 
-CLAIM_BYTES = 2_000_000  # a claim takes no further job once its payloads come to this
-CONTROL = "control"  # the record that a worker reads before every claim
+ENDED: tuple[State, ...] = ("failed", "done", "cancelled")
+KEPT: tuple[State, ...] = ("done", "cancelled")
+
+CLAIM_BYTES = 2_000_000  # A claim takes no further job once its payloads come to this.
 
 
 @dataclass(slots=True)
 class Move:
     """A job's next state. It applies only if the job still has the token that it was read with."""
 
-    job: Stored
-    state: State | None  # None deletes the job. "running" only rewrites its notes.
-    notes: Notes | None = None  # None leaves them as they are
+    job: StoredJob
+    state: State | None  # None deletes the job. "running" only rewrites its status.
+    status: JobStatus | None = None  # None leaves it as it is.
     delay: float = 0  # until it is due or, once done or cancelled, until it is dropped
-    label: str = ""  # files it under a name for `wake`, `labels` and `browse`
-    front: bool = False  # a queued job takes its old place again
+    label: str = ""  # This files it under a name for `wake`, `labels` and `browse`.
+    front: bool = False  # A queued job takes its old place again.
 
 
 @dataclass(slots=True)
@@ -43,9 +46,9 @@ class Change:
     """All that a transaction writes, in the order in which it is applied."""
 
     records: dict[str, tuple[bytes, float | None] | None] = field(default_factory=dict)
-    finished: list[Stored] = field(default_factory=list)  # claimed jobs to delete: the fast lane
+    finished: list[StoredJob] = field(default_factory=list)  # claimed jobs to delete in bulk
     moves: list[Move] = field(default_factory=list)
-    pushes: dict[str, Message] = field(default_factory=dict)
+    pushes: dict[str, NewJob] = field(default_factory=dict)
     wakes: list[tuple[str, int]] = field(default_factory=list)
 
 
@@ -54,7 +57,7 @@ class Reader(Protocol):
 
     def now(self) -> float: ...
     def read(self, keys: Collection[str]) -> dict[str, bytes]: ...
-    def jobs(self, ids: Collection[str]) -> dict[str, Stored]: ...
+    def jobs(self, ids: Collection[str]) -> dict[str, StoredJob]: ...
 
 
 class Transaction:
@@ -94,12 +97,12 @@ class Transaction:
         for key in keys:
             self.put(key, None)
 
-    def jobs(self, ids: Collection[str]) -> dict[str, Stored]:
+    def jobs(self, ids: Collection[str]) -> dict[str, StoredJob]:
         """The jobs as they were before this transaction."""
         return self._reader.jobs(ids) if ids else {}
 
-    def push(self, message: Message) -> None:
-        self.change.pushes[message.id] = message
+    def push(self, job: NewJob) -> None:
+        self.change.pushes[job.id] = job
 
     def move(self, move: Move) -> None:
         self.change.moves.append(move)
@@ -116,13 +119,26 @@ class Transaction:
 
 
 class Poll(NamedTuple):
+    """What is due, and what operators have asked for."""
+
     waits: dict[str, float]  # per queue, seconds until its next job is due; negative if overdue
     control: bytes | None
     suspended: bool = False
 
 
+class Risk(NamedTuple):
+    """Something about a store's server that could lose jobs."""
+
+    check: str
+    problem: str
+    fix: str
+
+
 class Driver(ABC):
-    """Every method may raise `StoreUnavailable`, and may be called from several threads."""
+    """A store for jobs and records.
+
+    Every method may raise `StoreUnavailable`, and may be called from several threads.
+    """
 
     address: str  # for people; never holds a password
 
@@ -131,7 +147,7 @@ class Driver(ABC):
         """Run `work` and apply its change, atomically. After a conflict, `work` runs again."""
 
     @abstractmethod
-    def push(self, messages: Sequence[Message]) -> None:
+    def push(self, jobs: Sequence[NewJob]) -> None:
         """Store jobs with no transaction to read in. An id that is stored already is left alone."""
 
     @abstractmethod
@@ -139,7 +155,7 @@ class Driver(ABC):
         """What a worker needs in order to choose a queue, or to know how long to sleep."""
 
     @abstractmethod
-    def claim(self, queue: str, limit: int, token: str) -> list[Stored]:
+    def claim(self, queue: str, limit: int, token: str) -> list[StoredJob]:
         """Mark the queue's oldest due jobs as running under `token`."""
 
     @abstractmethod
@@ -161,7 +177,7 @@ class Driver(ABC):
         """The records whose keys start with `prefix`, in the order of their keys."""
 
     @abstractmethod
-    def jobs(self, ids: Collection[str]) -> dict[str, Stored]:
+    def jobs(self, ids: Collection[str]) -> dict[str, StoredJob]:
         """The jobs that exist under these ids."""
 
     @abstractmethod
@@ -222,18 +238,21 @@ class Driver(ABC):
 
     # A store may have workers and tools of its own, as Redis has RQ's.
 
-    def announce(self, worker: "WorkerInfo", ttl: float) -> None:  # noqa: B027
+    def announce(self, worker: WorkerInfo, ttl: float) -> None:  # noqa: B027
         """Show one of our workers to the store's own tools."""
 
     def retire(self, worker_id: str) -> None:  # noqa: B027
         """Undo `announce` and `show_life`."""
 
-    def own_workers(self) -> "list[WorkerInfo]":
+    def own_workers(self) -> list[WorkerInfo]:
         return []
 
     def own_failure(self, job_id: str) -> Failure | None:
         """Why one of the store's own workers failed a job."""
         return None
+
+    def risks(self) -> list[Risk]:
+        return []
 
     def clock(self) -> float:
         """This process's clock. It runs ahead only where a test skips the waits."""
@@ -274,7 +293,3 @@ def matcher(text: str) -> Callable[[str, str], bool]:
         return all(word in title or job_id.startswith(word) for word in words)
 
     return fits
-
-
-ENDED: tuple[State, ...] = ("failed", "done", "cancelled")
-KEPT: tuple[State, ...] = ("done", "cancelled")

@@ -9,32 +9,25 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
-from ..message import Message, State, Stored, encode
-from .base import (
-    CLAIM_BYTES,
-    CONTROL,
-    ENDED,
-    KEPT,
-    Change,
-    Driver,
-    Move,
-    Poll,
-    Transaction,
-    matcher,
-)
+from ..format.payload import encode
+from ..format.presence import CONTROL
+from ..format.stored import NewJob, State, StoredJob
+from .base import CLAIM_BYTES, ENDED, KEPT, Change, Driver, Move, Poll, Transaction, matcher
 
 T = TypeVar("T")
 
 
 class MemoryDriver(Driver):
+    """Keeps jobs and records in dictionaries. Its clock can be put forward to skip delays."""
+
     address = "this process's memory"
 
-    def __init__(self, on_push: Callable[[Message], None] | None = None) -> None:
+    def __init__(self, on_push: Callable[[NewJob], None] | None = None) -> None:
         self.skipped = 0.0  # seconds that the clock has been put forward
         self._on_push = on_push
         self._lock = threading.RLock()
         self._records: dict[str, tuple[bytes, float | None]] = {}
-        self._jobs: dict[str, Stored] = {}  # a job that waits is "queued" here, due or not
+        self._jobs: dict[str, StoredJob] = {}  # a job that waits is "queued" here, due or not
         self._labels: dict[str, str] = {}
         # Per queue, a heap that may hold entries of jobs that have since moved.
         self._waiting: defaultdict[str, list[tuple[float, str]]] = defaultdict(list)
@@ -52,17 +45,26 @@ class MemoryDriver(Driver):
             self._apply(tx.close())
             return result
 
-    def push(self, messages: Sequence[Message]) -> None:
+    def push(self, jobs: Sequence[NewJob]) -> None:
         with self._lock:
-            for m in messages:
-                if m.id not in self._jobs:
-                    state: State = "running" if m.token else "queued"
-                    due = self.now() + m.delay
+            for job in jobs:
+                if job.id not in self._jobs:
+                    state: State = "running" if job.token else "queued"
+                    due = self.now() + job.delay
                     self._store(
-                        Stored(m.id, m.queue, encode(m.body), b"", m.token, due, state, m.title)
+                        StoredJob(
+                            job.id,
+                            job.queue,
+                            bytes(job.payload),
+                            b"",
+                            job.token,
+                            due,
+                            state,
+                            job.title,
+                        )
                     )
                     if self._on_push:
-                        self._on_push(m)
+                        self._on_push(job)
 
     def poll(self) -> Poll:
         with self._lock:
@@ -70,8 +72,8 @@ class MemoryDriver(Driver):
             waits = {queue: job.due - self.now() for queue, job in heads.items() if job}
             return Poll(waits, self.read([CONTROL]).get(CONTROL))
 
-    def claim(self, queue: str, limit: int, token: str) -> list[Stored]:
-        claimed: list[Stored] = []
+    def claim(self, queue: str, limit: int, token: str) -> list[StoredJob]:
+        claimed: list[StoredJob] = []
         size = 0
         with self._lock:
             while len(claimed) < limit and (job := self._head(queue)) and job.due <= self.now():
@@ -96,7 +98,7 @@ class MemoryDriver(Driver):
             keys = sorted((key for key in self._records if key.startswith(prefix)), reverse=reverse)
         return dict(list(self.read(keys).items())[offset:][:limit])
 
-    def jobs(self, ids: Collection[str]) -> dict[str, Stored]:
+    def jobs(self, ids: Collection[str]) -> dict[str, StoredJob]:
         now, found = self.now(), {}
         with self._lock:
             for job in filter(None, map(self._jobs.get, ids)):
@@ -150,11 +152,11 @@ class MemoryDriver(Driver):
             self._jobs = {job_id: self._jobs[job_id] for job_id in self.jobs(list(self._jobs))}
         return False
 
-    def _all(self) -> Iterator[Stored]:
+    def _all(self) -> Iterator[StoredJob]:
         with self._lock:
             return iter(self.jobs(list(self._jobs)).values())
 
-    def _head(self, queue: str) -> Stored | None:
+    def _head(self, queue: str) -> StoredJob | None:
         heap = self._waiting[queue]
         while heap:
             due, job_id = heap[0]
@@ -163,7 +165,7 @@ class MemoryDriver(Driver):
             heapq.heappop(heap)
         return None
 
-    def _store(self, job: Stored, label: str = "") -> Stored:
+    def _store(self, job: StoredJob, label: str = "") -> StoredJob:
         self._jobs[job.id] = job
         self._labels.pop(job.id, None)
         if label:
@@ -188,7 +190,7 @@ class MemoryDriver(Driver):
             for job_id in heapq.nsmallest(count, held):
                 self._store(replace(self._jobs[job_id], due=now))
 
-    def _move(self, job: Stored, move: Move, now: float) -> None:
+    def _move(self, job: StoredJob, move: Move, now: float) -> None:
         if move.state is None:
             del self._jobs[job.id]
             self._labels.pop(job.id, None)
@@ -198,6 +200,6 @@ class MemoryDriver(Driver):
             state="queued" if move.state == "delayed" else move.state,
             token=job.token if move.state == "running" else "",
             due=job.due if move.front else now + move.delay,
-            raw_notes=encode(move.notes) if move.notes else job.raw_notes,
+            raw_status=encode(move.status) if move.status else job.raw_status,
         )
         self._store(moved, move.label)

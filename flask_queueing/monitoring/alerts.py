@@ -6,12 +6,12 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from .. import signals
-from ..admin import Admin
+from ..admin.admin import Admin
 from ..drivers.base import Transaction
+from ..support.text import duration, percent
 from .backlog import Backlog
 from .history import History
 from .series import SPANS
-from .words import duration, percent
 
 SIGNALS = {
     "queue_unserved": signals.queue_unserved,
@@ -26,6 +26,8 @@ _CLEARS_AT = 0.5  # of the threshold, so that a figure which hovers around it fi
 
 
 class Alert(NamedTuple):
+    """A figure of one queue that has passed its threshold."""
+
     name: str  # of its signal
     queue: str
     value: float

@@ -2,14 +2,16 @@
 
 from functools import cached_property
 
-from ..admin import Admin
-from ..presence import Control, WorkerInfo
-from ..readable import split_title
+from ..admin.admin import Admin
+from ..format.presence import Control, WorkerInfo
+from ..format.readable import split_title
 
 _LOOK_AHEAD = 2000
 
 
 class Backlog:
+    """The queues that have due jobs, with the workers and the pauses that apply to them."""
+
     def __init__(self, admin: Admin) -> None:
         self._admin = admin
         poll = admin.driver.poll()

@@ -7,7 +7,7 @@ from typing import NamedTuple, TypeVar
 import msgspec
 
 from ..drivers.base import Driver
-from ..message import short_name
+from ..support.naming import short_name
 from .series import TOTAL, Series, Slice, Span
 
 K = TypeVar("K")

@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 from functools import cached_property
 
-from ..admin import Admin
-from ..message import State
+from ..admin.admin import Admin
+from ..format.stored import State
 from .backlog import Backlog
-from .census import Counts
+from .counts import Counts
 from .history import History
 from .series import Series, Span
 

@@ -5,10 +5,10 @@ from typing import get_args
 
 from flask import Flask
 
-from ..admin import Admin
-from ..extras import needs_extra
-from ..message import State
-from ..runtime import current_runtime
+from ..admin.admin import Admin
+from ..app.runtime import current_runtime
+from ..format.stored import State
+from ..support.extras import needs_extra
 from . import alerts
 from .backlog import Backlog
 from .history import totals
@@ -29,6 +29,8 @@ _EXPOSED_BUCKETS = range(0, len(BOUNDS), 3)  # Each one is a time series for eve
 
 
 class QueueCollector(Collector):
+    """A prometheus-client collector for one connection of one app."""
+
     def __init__(self, app: Flask, connection: str | None) -> None:
         self._app, self._connection = app, connection
 
@@ -38,7 +40,7 @@ class QueueCollector(Collector):
 
     def collect(self) -> Iterable[Metric]:
         with self._app.app_context():
-            admin = current_runtime().admin(self._connection)
+            admin = Admin(current_runtime(), self._connection)
             return [*_gauges(admin), *_attempts(admin)]
 
     def exposition(self) -> tuple[bytes, dict[str, str]]:

@@ -8,9 +8,10 @@ import time
 from msgspec import Struct
 
 from ..drivers.base import Driver, Transaction
-from ..message import Body, Stored
-from ..outcome import Outcome
-from ..readable import models_of
+from ..format.outcomes import Ending
+from ..format.payload import Payload
+from ..format.readable import models_of
+from ..format.stored import StoredJob
 
 _PAGE, _PAGES = 100, 10
 KEPT = _PAGE * _PAGES
@@ -19,6 +20,8 @@ _KEEP_FOR = 7 * 86400
 
 
 class Recent(Struct, array_like=True, gc=False):
+    """One attempt, as the dashboard lists it."""
+
     id: str
     name: str
     models: str  # "Order:42 User:7"
@@ -29,13 +32,11 @@ class Recent(Struct, array_like=True, gc=False):
     error: str
 
     @classmethod
-    def of(cls, job: Stored, body: Body, outcome: Outcome) -> "Recent":
-        kind, error = outcome.kind, str(outcome.failure or "")[:200]
-        if kind == "detached":
-            kind = "failed" if error else "done"
-        ended = outcome.started + outcome.seconds if outcome.started else time.time()
-        models = " ".join(models_of(body))[:255]  # A claim leaves the title behind, for speed.
-        return cls(job.id, body.name, models, job.queue, kind, ended, outcome.seconds, error)
+    def of(cls, job: StoredJob, payload: Payload, ending: Ending) -> "Recent":
+        kind, error = ending.kind, str(ending.failure or "")[:200]
+        ended = ending.started + ending.seconds if ending.started else time.time()
+        models = " ".join(models_of(payload))[:255]  # A claim leaves the title behind, for speed.
+        return cls(job.id, payload.name, models, job.queue, kind, ended, ending.seconds, error)
 
     @property
     def title(self) -> str:

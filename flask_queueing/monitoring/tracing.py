@@ -4,43 +4,42 @@ The dispatching span is a link and not the parent, since a job may run days afte
 """
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from flask import g
 from opentelemetry import trace
 from opentelemetry.context import Context
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
-from ..awaiting import resolve
-from ..jobs import current_run
-from ..outcome import Fail, Interrupt, describe
+from ..attempts.attempt import Attempt
+from ..attempts.awaiting import resolve
+from ..attempts.context import JobContext
+from ..format.failures import describe
+from ..jobs.base import Middleware
+from ..jobs.current import attempt_of
+from ..jobs.interrupts import Fail, Interrupt
 
-if TYPE_CHECKING:
-    from ..extension import Queueing
-
-_CARRIED = "_queue_trace"
+CARRIED = "_queue_trace"
 _propagator = TraceContextTextMapPropagator()  # Not the global one, which would store baggage too.
 
 
-def install(queue: "Queueing", provider: trace.TracerProvider | None) -> None:
+def middleware(provider: trace.TracerProvider | None) -> Middleware:
     tracer = trace.get_tracer("flask_queueing", tracer_provider=provider)
-    queue.carry(_CARRIED, _capture)
 
-    @queue.middleware
     def in_span(job: object, call_next: Callable[[], Any]) -> Any:
-        run = current_run.get()
-        assert run is not None
-        origin = trace.get_current_span(_propagator.extract(g.pop(_CARRIED, {}), Context()))
+        attempt = attempt_of(job)
+        assert isinstance(attempt, JobContext)
+        origin = trace.get_current_span(_propagator.extract(g.pop(CARRIED, {}), Context()))
         attributes: dict[str, str | int] = {
             "messaging.system": "flask_queueing",
             "messaging.operation.type": "process",
-            "messaging.message.id": run.id,
-            "flask_queueing.attempt": run.number,
+            "messaging.message.id": attempt.job_id,
+            "flask_queueing.attempt": attempt.number,
         }
-        if run.queue:
-            attributes["messaging.destination.name"] = run.queue
+        if isinstance(attempt, Attempt):
+            attributes["messaging.destination.name"] = attempt.stored.queue
         with tracer.start_as_current_span(
-            run.body.name,
+            attempt.payload.name,
             kind=trace.SpanKind.CONSUMER,
             attributes=attributes,
             links=[trace.Link(link)] if (link := origin.get_span_context()).is_valid else [],
@@ -50,11 +49,13 @@ def install(queue: "Queueing", provider: trace.TracerProvider | None) -> None:
             try:
                 return resolve(call_next())
             except BaseException as error:
-                _note_error(span, error, secret=run.body.encrypted)
+                _note_error(span, error, secret=attempt.payload.encrypted)
                 raise
 
+    return in_span
 
-def _capture() -> dict[str, str] | None:
+
+def capture() -> dict[str, str] | None:
     headers: dict[str, str] = {}
     _propagator.inject(headers)
     return headers or None

@@ -8,11 +8,11 @@ from contextlib import suppress
 
 import psutil
 
+from ..attempts.attempt import Setup
 from ..errors import StoreUnavailable
-from ..execute import Executor
-from ..metrics import Recorder
-from ..outcome import Ended
-from ..presence import Running, WorkerInfo
+from ..format.outcomes import Done, Ended, EndedByRq, Failed, Retry, Returned, Skipped
+from ..format.presence import ShownJob, WorkerInfo
+from ..monitoring.recorder import Recorder
 from .heartbeat import Heartbeat
 from .output import Output
 from .pool import Pool
@@ -21,36 +21,37 @@ from .upkeep import Chore, Routine, Upkeep
 
 log = logging.getLogger("flask_queueing")
 
-_ATTEMPTS = ("done", "skipped", "retry", "failed", "detached")
+_COUNTED = (Done, Skipped, Retry, Failed, EndedByRq)
 _FLUSH_METRICS_EVERY = 2
 _SHOW_WITHIN = 0.2  # seconds until a slow job, or its progress, is in the worker's record
 
 
 class Background:
+    """Starts and stops a worker's side threads, and keeps its counts and metrics."""
+
     def __init__(
         self,
-        executor: Executor,
-        connection: str,
+        setup: Setup,
         queues: list[str],
         pool: Pool,
         output: Output,
         wake: Callable[[str], None],
     ) -> None:
-        self._app, self._driver = executor.runtime.app, executor.driver
+        self._app, self._driver = setup.runtime.app, setup.connection.driver
         self._pool, self._output, self._wake = pool, output, wake
         self._process = psutil.Process()
         self._done = self._failed = 0
         self._stopped = threading.Event()
         self._metrics = Recorder()
         self._heartbeat = Heartbeat(
-            self._driver, executor.runtime.settings.retry_after, queues, self._describe
+            self._driver, setup.runtime.settings.retry_after, queues, self._describe
         )
         interval = self._heartbeat.interval
-        self._rescuer = Rescuer(executor, self._heartbeat)
-        self._upkeep = Upkeep(executor, connection, interval)
+        self._rescuer = Rescuer(setup, self._heartbeat)
+        self._upkeep = Upkeep(setup, interval)
         self._beat = Chore(self._send_heartbeat, interval)
         # The heartbeat has a thread to itself, so that no slow chore can make the worker look dead.
-        self._pulse = Routine(self._beat)
+        self._beats = Routine(self._beat)
         self._signs = Routine(Chore(lambda: self._driver.show_life(self.id), interval))
         self._chores = Routine(
             Chore(self._rescue, interval),
@@ -72,7 +73,7 @@ class Background:
         return self._heartbeat.is_fresh
 
     def start(self) -> None:
-        self._pulse.start()
+        self._beats.start()
         try:
             self._signs.start()
             self._chores.start()
@@ -86,7 +87,7 @@ class Background:
         self._stopped.set()
         self._chores.stop()
         self._signs.stop()
-        self._pulse.stop()
+        self._beats.stop()
         if leave:
             with suppress(StoreUnavailable):
                 self._metrics.flush(self._driver)
@@ -94,21 +95,28 @@ class Background:
                 self._heartbeat.leave()
 
     def expects_work(self) -> bool:
-        return self._upkeep.has_outbox() or self._rescuer.may_find_work()
+        return self._upkeep.has_outbox_entries() or self._rescuer.may_find_work()
 
     def show_soon(self) -> None:
-        self._pulse.hurry(self._beat, _SHOW_WITHIN)
+        self._beats.hurry(self._beat, _SHOW_WITHIN)
 
     def account(self, ended: list[Ended]) -> None:
         """Print and count what has been settled."""
-        seen = [(j, j.read_body(), o) for j, o in ended if o.seconds or o.kind != "returned"]
-        self._output.jobs(item for item in seen if not item[1].hook or item[2].failure)
-        attempts = [item for item in seen if item[2].kind in _ATTEMPTS and not item[1].hook]
+        shown, attempts = [], []
+        for job, ending in ended:
+            if isinstance(ending.outcome, Returned) and not ending.seconds:
+                continue  # It never started.
+            item = job, (payload := job.read_payload()), ending
+            if not payload.hook or ending.failure:
+                shown.append(item)
+            if not payload.hook and isinstance(ending.outcome, _COUNTED):
+                attempts.append(item)
+        self._output.jobs(shown)
         self._metrics.record(attempts, self._heartbeat.skew)
-        failures = [outcome for _, _, outcome in attempts if outcome.failure]
+        failures = [ending for _, _, ending in attempts if ending.failure]
         self._done += len(attempts) - len(failures)
         self._failed += len(failures)
-        if len(attempts) < len(seen) or failures:  # A killed attempt has left its locks behind.
+        if len(attempts) < len(shown) or failures:  # A killed attempt leaves its locks behind.
             self._chores.hurry(self._upkeep.free_locks, 0.05)
 
     def _describe(self, info: WorkerInfo) -> None:
@@ -117,7 +125,7 @@ class Background:
         for current in filter(None, (lane.current for lane in self._pool.lanes)):
             job, started = current.job, time.time() + self._heartbeat.skew - current.seconds
             info.jobs.append(
-                Running(job.id, job.read_body().name, job.queue, started, current.progress)
+                ShownJob(job.id, job.read_payload().name, job.queue, started, current.progress)
             )
 
     def _send_heartbeat(self) -> float | None:

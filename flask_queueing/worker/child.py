@@ -19,7 +19,10 @@ _EXIT_GRACE = 3  # seconds for the app's own exit handlers
 
 
 class Child:
-    """It runs the supervisor's own command line, so it loads the app in just the same way."""
+    """A process that runs jobs.
+
+    It runs the supervisor's own command line, so it loads the app in just the same way.
+    """
 
     def __init__(self, threads: int, on_exit: Callable[[], None]) -> None:
         lifeline, self._lifeline = os.pipe()

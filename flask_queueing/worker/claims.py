@@ -4,17 +4,20 @@ import time
 from itertools import count
 
 from ..drivers.base import Poll
-from ..message import Stored
-from ..outcome import Ended, Outcome
-from ..presence import Control
+from ..format.outcomes import RETURNED, Ended, Returned
+from ..format.presence import Control
+from ..format.stored import StoredJob
 
 _WORK_PER_CLAIM = 0.008  # seconds
 _MOST = 500
 _FLOOD = 100  # jobs in one claim
-_POLL_LASTS = {False: 0.03, True: 0.15}  # seconds, by whether there is a flood
+_POLL_LASTS = 0.03  # seconds
+_POLL_LASTS_IN_A_FLOOD = 0.15
 
 
 class Claims:
+    """Chooses the queue and the size of a worker's next claim, from polls and past jobs."""
+
     def __init__(self, queues: list[str]) -> None:
         self.size = 1
         self._priority = [name.lower() for name in queues]
@@ -43,9 +46,10 @@ class Claims:
         hints, self._hints = list(self._hints), set()
         control, self._idle_under = self._idle_under, None
         if control and len(hints) == 1 and hints[0] and self._serves(hints[0], control):
-            return hints[0], 1  # the only one to get a job since all were empty
+            return hints[0], 1  # All queues were empty, and only this one has got a job since.
         # A poll reads every queue, so a fresh one serves for its round or, in a flood, for several.
-        if self._priority or time.monotonic() - self._polled > _POLL_LASTS[self._flooded]:
+        lasts = _POLL_LASTS_IN_A_FLOOD if self._flooded else _POLL_LASTS
+        if self._priority or time.monotonic() - self._polled > lasts:
             return None
         ready = self._ready or (self._round if self._flooded else [])
         return (self.choose(ready), self.size) if ready else None
@@ -61,18 +65,18 @@ class Claims:
 
     def learn(self, ended: list[Ended]) -> None:
         """Grow the claims while jobs are tiny, and shrink them as soon as they are not."""
-        times = [outcome.seconds for _, outcome in ended if outcome.kind != "returned"]
+        times = [end.seconds for _, end in ended if not isinstance(end.outcome, Returned)]
         fitting = int(_WORK_PER_CLAIM * len(times) / (sum(times) or 1e-9))
         limit = 4 * max(len(times), self.size // 4) if len(times) == len(ended) else len(times)
         self._flooded = len(ended) == len(times) >= _FLOOD
         self.size = max(1, min(fitting, limit, _MOST))
 
-    def split_off_solo(self, jobs: list[Stored]) -> tuple[list[Stored], list[Ended]]:
+    def split_off_solo(self, jobs: list[StoredJob]) -> tuple[list[StoredJob], list[Ended]]:
         """A job that may have killed a worker runs alone. Returns what runs and what goes back."""
         for position, job in enumerate(jobs):
-            if job.raw_notes and job.read_notes().solo:
+            if job.raw_status and job.read_status().solo:
                 self.size, keep = 1, max(position, 1)
-                return jobs[:keep], [(other, Outcome("returned")) for other in jobs[keep:]]
+                return jobs[:keep], [(other, RETURNED) for other in jobs[keep:]]
         return jobs, []
 
     def _serves(self, queue: str, control: Control) -> bool:

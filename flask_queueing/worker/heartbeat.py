@@ -8,13 +8,14 @@ from collections.abc import Callable
 
 from msgspec import Struct
 
+from ..app.runtime import LOADED_AT
 from ..drivers.base import Driver, Transaction
-from ..presence import LOADED_AT, WORKER, WorkerInfo
+from ..format.presence import WORKER, WorkerInfo
 
-PULSE = "pulse"
+UPTIME = "pulse"
 
 
-class Pulse(Struct):
+class StoreUptime(Struct):
     """The store has taken heartbeats, with no long gap, from `since` to `last`.
 
     An outage or a long SQLite write lock silences every worker at once. Only silence inside this
@@ -26,6 +27,8 @@ class Pulse(Struct):
 
 
 class Heartbeat:
+    """Renews one worker's lease, and extends the record of the store's uptime."""
+
     def __init__(
         self,
         driver: Driver,
@@ -37,7 +40,7 @@ class Heartbeat:
         self.retry_after = retry_after
         self.interval = min(retry_after / 10, 1)
         self.id = secrets.token_hex(6)
-        self.pulse = Pulse(0, 0)
+        self.uptime = StoreUptime(0, 0)
         self.started = 0.0  # when this code was loaded, by the store's clock
         self.skew = 0.0  # how far the store's clock is ahead of ours
         self._sent = -retry_after
@@ -52,28 +55,28 @@ class Heartbeat:
         sent = time.monotonic()
         info = WorkerInfo(self.id, socket.gethostname(), os.getpid(), self._queues, self.started, 0)
         self._describe(info)
-        if pulse := self._driver.transact(lambda tx: self._write(tx, info)):
-            self.pulse, self.started, self._sent = pulse, info.started, sent
+        if uptime := self._driver.transact(lambda tx: self._write(tx, info)):
+            self.uptime, self.started, self._sent = uptime, info.started, sent
             self._driver.announce(info, self.retry_after)
         else:
             self.id, self._sent = secrets.token_hex(6), -self.retry_after
-        return pulse is not None
+        return uptime is not None
 
     def leave(self) -> None:
         self._driver.transact(lambda tx: tx.delete(WORKER + self.id))
         self._driver.retire(self.id)
 
-    def _write(self, tx: Transaction, info: WorkerInfo) -> Pulse | None:
-        tx.load([PULSE, WORKER + info.id])
+    def _write(self, tx: Transaction, info: WorkerInfo) -> StoreUptime | None:
+        tx.load([UPTIME, WORKER + info.id])
         if (known := tx.get(WORKER + info.id, WorkerInfo)) and known.dead:
             return None
         info.seen, self.skew = tx.now, tx.now - time.time()
         info.started = info.started or tx.now - (time.monotonic() - LOADED_AT)
         tx.put(WORKER + info.id, info)
-        pulse = tx.get(PULSE, Pulse)
-        if pulse is None or abs(tx.now - pulse.last) > self.retry_after / 3:
-            pulse = Pulse(tx.now, 0)
-        if tx.now - pulse.last > self.interval / 2:  # Many workers need not all write it.
-            pulse.last = tx.now
-            tx.put(PULSE, pulse)
-        return pulse
+        uptime = tx.get(UPTIME, StoreUptime)
+        if uptime is None or abs(tx.now - uptime.last) > self.retry_after / 3:
+            uptime = StoreUptime(tx.now, 0)
+        if tx.now - uptime.last > self.interval / 2:  # Many workers need not all write it.
+            uptime.last = tx.now
+            tx.put(UPTIME, uptime)
+        return uptime

@@ -13,10 +13,10 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from queue import SimpleQueue
 
-from .. import units
 from ..errors import JobTimedOut, QueueError, WorkerLost
-from ..message import Stored
-from ..outcome import Ended, Outcome
+from ..format.outcomes import RETURNED, Cancelled, Ended, Ending, Outcome, Returned
+from ..format.stored import StoredJob
+from ..support.text import duration
 from .child import Child
 from .protocol import Claim, Entry, decode_journal, pack_claim
 
@@ -26,8 +26,10 @@ _NEVER_BLOCKS = 4096  # bytes that fit any empty socket buffer
 
 
 @dataclass(slots=True)
-class Current:
-    job: Stored
+class RunningJob:
+    """The job that a lane has started, and has not seen end."""
+
+    job: StoredJob
     since: float  # by `time.monotonic`
     timeout: float
     progress: tuple[float, float] | None = None
@@ -37,31 +39,39 @@ class Current:
     def seconds(self) -> float:
         return time.monotonic() - self.since
 
+    def end_as(self, outcome: Outcome) -> Ended:
+        """For a job whose process can no longer report its ending."""
+        return self.job, Ending(outcome, time.time() - self.seconds, self.seconds)
+
 
 @dataclass(slots=True)
-class News:
+class LaneReport:
     """What a lane tells the supervisor."""
 
     lane: "Lane"
     ended: list[Ended] = field(default_factory=list)
-    lost: tuple[Current, QueueError] | None = None  # the supervisor decides what becomes of it
-    cancelled: Stored | None = None  # killed on request; it is in `ended` too
+    lost: tuple[RunningJob, QueueError] | None = None  # A retry is decided later.
+    cancelled: StoredJob | None = None  # killed on request; it is in `ended` too
     free: bool = False
 
 
 class Lane:
-    def __init__(self, name: str, child: Child, index: int, tell: Callable[[News], None]) -> None:
+    """Gives claims to one thread of a child, follows its journal, and kills it at a timeout."""
+
+    def __init__(
+        self, name: str, child: Child, index: int, tell: Callable[[LaneReport], None]
+    ) -> None:
         self.name = name
         self.child = child
         self.token: str | None = ""  # of the claim in hand: "" while starting up, None when free
         self.started_up = False
         self.has_worked = False
-        self.current: Current | None = None
+        self.current: RunningJob | None = None
         self._given_at: float | None = None  # until the child begins on the claim
         self._socket, self._journal = child.channels[index]
         self._tell = tell
-        self._claims: SimpleQueue[tuple[list[Stored], float, bytes] | None] = SimpleQueue()
-        self._unstarted: deque[Stored] = deque()
+        self._claims: SimpleQueue[tuple[list[StoredJob], float, bytes] | None] = SimpleQueue()
+        self._unstarted: deque[StoredJob] = deque()
         self._partial_line = bytearray()
         self._selector = selectors.PollSelector()
         self._selector.register(self._socket.fileno(), selectors.EVENT_READ)
@@ -73,7 +83,7 @@ class Lane:
         given_at = self._given_at
         return 0 if given_at is None else time.monotonic() - given_at
 
-    def give(self, jobs: list[Stored]) -> None:
+    def give(self, jobs: list[StoredJob]) -> None:
         self.token, self.has_worked, self._given_at = jobs[0].token, True, time.monotonic()
         deadline = time.monotonic() + _START_WITHIN
         claim = pack_claim(Claim(jobs, deadline))
@@ -106,21 +116,22 @@ class Lane:
     def _follow(self, deadline: float) -> None:
         while True:
             alive = self._wait(self._patience(deadline))
-            news, now = News(self), time.monotonic()  # The clock first: see `Entry`.
+            # The clock is read before the journal. `Entry` explains why.
+            report, now = LaneReport(self), time.monotonic()
             for entry in self._read_journal():
                 self._given_at = None
-                self._note(entry, news)
-            if not alive and not news.free:
-                self._note_death(news)
-            if news.free:
-                self._hand_back(news, keep=0)
-                return self._tell(news)
+                self._note(entry, report)
+            if not alive and not report.free:
+                self._note_death(report)
+            if report.free:
+                self._hand_back(report, keep=0)
+                return self._tell(report)
             if now > deadline:
-                self._hand_back(news, keep=0 if self._given_at is None else 1)
+                self._hand_back(report, keep=0 if self._given_at is None else 1)
             if (current := self.current) and current.seconds > current.timeout:
                 current.killed_for = current.killed_for or "timeout"
                 self.child.kill()
-            self._tell(news)
+            self._tell(report)
 
     def _patience(self, deadline: float) -> float:
         if (left := deadline - time.monotonic()) > 0:
@@ -152,40 +163,39 @@ class Lane:
                 self._partial_line += rest
         return entries
 
-    def _note(self, entry: Entry, news: News) -> None:
+    def _note(self, entry: Entry, report: LaneReport) -> None:
         current = self.current
         if entry.progress:
             if current:
                 current.progress = entry.progress
             return
         if current:
-            news.ended.append((current.job, entry.ended or Outcome("returned")))
+            report.ended.append((current.job, entry.ended or RETURNED))
         starts = not entry.over and self._unstarted
         self.current = (
-            Current(self._unstarted.popleft(), entry.at, entry.timeout) if starts else None
+            RunningJob(self._unstarted.popleft(), entry.at, entry.timeout) if starts else None
         )
         if entry.over:
-            news.free = self.started_up = True
+            report.free = self.started_up = True
 
-    def _note_death(self, news: News) -> None:
-        current, self.current, self._given_at, news.free = self.current, None, None, True
+    def _note_death(self, report: LaneReport) -> None:
+        current, self.current, self._given_at, report.free = self.current, None, None, True
         if current is None:
             return
         if current.killed_for == "timeout":
-            limit = units.spell(current.timeout)
-            news.lost = current, JobTimedOut(f"The job was killed at its timeout of {limit}.")
+            limit = duration(current.timeout, exact=True)
+            report.lost = current, JobTimedOut(f"The job was killed at its timeout of {limit}.")
         elif self.child.killed:
-            outcome = Outcome("cancelled" if current.killed_for else "returned")
-            outcome.started, outcome.seconds = time.time() - current.seconds, current.seconds
-            news.ended.append((current.job, outcome))
-            news.cancelled = current.job if current.killed_for else None
+            outcome = Cancelled() if current.killed_for else Returned()
+            report.ended.append(current.end_as(outcome))
+            report.cancelled = current.job if current.killed_for else None
         else:
-            news.lost = (
+            report.lost = (
                 current,
                 WorkerLost(f"The process that ran the job {self.child.cause_of_death}."),
             )
 
-    def _hand_back(self, news: News, keep: int) -> None:
+    def _hand_back(self, report: LaneReport, keep: int) -> None:
         unstarted = list(self._unstarted)
         self._unstarted = deque(unstarted[:keep])
-        news.ended += [(job, Outcome("returned")) for job in unstarted[keep:]]
+        report.ended += [(job, RETURNED) for job in unstarted[keep:]]

@@ -9,20 +9,18 @@ from typing import Any
 
 import click
 
-from .. import units
-from ..message import Body, Stored, encode
-from ..outcome import Outcome
+from ..format.outcomes import Ending, Retry, Returned
+from ..format.payload import Payload, encode
+from ..format.stored import StoredJob
+from ..support.text import duration, printable
 
+_LONGEST = 200  # characters of a name or an error
 _COLOURS = {"done": "green", "failed": "red", "retry": "yellow", "cancelled": "yellow"}
 
 
-def one_line(text: str, limit: int = 200) -> str:
-    """Text that can neither start a new line nor steer the terminal."""
-    line = "".join(letter if letter.isprintable() else " " for letter in text[: limit + 1])
-    return line if len(line) <= limit else f"{line[: limit - 1]}…"
-
-
 class Output:
+    """Writes a worker's lines to standard output."""
+
     def __init__(self, *, as_json: bool = False, quiet: bool = False) -> None:
         self._as_json, self._quiet = as_json, quiet
         self._coloured = sys.stdout.isatty()
@@ -32,42 +30,37 @@ class Output:
             fields = {"event": event, "time": datetime.now(UTC), "message": text, **details}
             self._print([encode(fields).decode() if self._as_json else text])
 
-    def jobs(self, attempts: Iterable[tuple[Stored, Body, Outcome]]) -> None:
+    def jobs(self, attempts: Iterable[tuple[StoredJob, Payload, Ending]]) -> None:
         if not self._quiet:
             write = self._json if self._as_json else self._text
-            self._print(
-                [
-                    write(job, body, outcome, *_summary(job, body, outcome))
-                    for job, body, outcome in attempts
-                ]
-            )
+            self._print([write(job, _name(payload), ending) for job, payload, ending in attempts])
 
-    def _text(
-        self, job: Stored, body: Body, outcome: Outcome, name: str, number: int, kind: str
-    ) -> str:
-        words = {"retry": "retrying", "returned": "handed back"}.get(kind, kind)
-        if kind == "retry":
-            words += f" in {units.spell(outcome.delay)}" if outcome.delay else " now"
+    def _text(self, job: StoredJob, name: str, ending: Ending) -> str:
+        outcome, words = ending.outcome, ending.kind
+        if isinstance(outcome, Retry):
+            words = f"retrying in {duration(outcome.delay)}" if outcome.delay else "retrying now"
+        elif isinstance(outcome, Returned):
+            words = "handed back"
         if self._coloured:
-            words = click.style(words, fg=_COLOURS.get(kind))
-        return (
-            f"{time.strftime('%H:%M:%S')}  {one_line(name):<24}  {job.id}  attempt {number}  "
-            f"{units.spell(outcome.seconds):>8}  {words}"
-        ) + (f"  {one_line(str(outcome.failure))}" if outcome.failure else "")
+            words = click.style(words, fg=_COLOURS.get(ending.kind))
+        took = duration(round(ending.seconds, 4 if ending.seconds < 1 else 1), exact=True)
+        line = (
+            f"{time.strftime('%H:%M:%S')}  {printable(name, _LONGEST):<24}  {job.id}  "
+            f"attempt {_attempt_number(job)}  {took:>8}  {words}"
+        )
+        return f"{line}  {printable(ending.failure, _LONGEST)}" if ending.failure else line
 
-    def _json(
-        self, job: Stored, body: Body, outcome: Outcome, name: str, number: int, kind: str
-    ) -> str:
+    def _json(self, job: StoredJob, name: str, ending: Ending) -> str:
         fields = {
             "event": "job",
             "time": datetime.now(UTC),
             "id": job.id,
             "name": name,
             "queue": job.queue,
-            "attempt": number,
-            "seconds": round(outcome.seconds, 6),
-            "outcome": kind,
-            "error": str(outcome.failure) if outcome.failure else None,
+            "attempt": _attempt_number(job),
+            "seconds": round(ending.seconds, 6),
+            "outcome": ending.kind,
+            "error": str(ending.failure) if ending.failure else None,
         }
         return encode(fields).decode()
 
@@ -77,12 +70,10 @@ class Output:
                 click.echo("\n".join(lines))
 
 
-def _summary(job: Stored, body: Body, outcome: Outcome) -> tuple[str, int, str]:
-    notes, kind = job.read_notes(), str(outcome.kind)
-    if kind == "detached" or body.hook:
-        kind = "failed" if outcome.failure else "done"
-    return (
-        body.name + ".failed()" * bool(body.hook),
-        1 if notes.failed else notes.attempts + 1,
-        kind,
-    )
+def _name(payload: Payload) -> str:
+    return f"{payload.name}.failed()" if payload.hook else payload.name
+
+
+def _attempt_number(job: StoredJob) -> int:
+    status = job.read_status()
+    return 1 if status.failed else status.attempts + 1

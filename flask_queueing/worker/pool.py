@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from ..errors import QueueError
 from .child import Child
-from .lane import Lane, News
+from .lane import Lane, LaneReport
 
 log = logging.getLogger("flask_queueing")
 
@@ -15,8 +15,14 @@ _ANSWER_WITHIN = 5  # seconds for an idle child to start the job that it is give
 
 
 class Pool:
+    """A worker's child processes, each with its lanes."""
+
     def __init__(
-        self, processes: int, threads: int, memory: int | None, tell: Callable[[News | None], None]
+        self,
+        processes: int,
+        threads: int,
+        memory: int | None,
+        tell: Callable[[LaneReport | None], None],
     ) -> None:
         self._threads, self._memory, self._tell = threads, memory, tell
         self._has_started = False

@@ -9,14 +9,16 @@ wake-up, and a crash loses no report.
 import msgspec
 from msgspec import Struct
 
-from ..message import Stored
-from ..outcome import Outcome
+from ..format.outcomes import Ending
+from ..format.stored import StoredJob
 
 ENVIRONMENT = "FLASK_QUEUEING_CHILD"  # the child's file descriptors
 
 
 class Claim(Struct, array_like=True):
-    jobs: list[Stored]
+    """The jobs that a lane is to run next."""
+
+    jobs: list[StoredJob]
     deadline: float  # by `time.monotonic`; after it, the child starts none but the first
 
 
@@ -26,7 +28,7 @@ class Entry(Struct, array_like=True, omit_defaults=True, gc=False):
     So a job that the journal does not mention after the deadline will never start.
     """
 
-    ended: Outcome | None = None  # the job that was running
+    ended: Ending | None = None  # of the job that was running
     timeout: float = 0  # of the next job, which now starts
     at: float = 0  # by `time.monotonic`
     progress: tuple[float, float] | None = None

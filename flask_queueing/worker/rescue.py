@@ -5,12 +5,14 @@ import time
 from collections import Counter
 from functools import partial
 
+from ..app.announcements import announce_duplicates
+from ..attempts.attempt import Attempt, Setup
+from ..attempts.retries import WorkerWentSilent
 from ..drivers.base import Transaction
-from ..enqueue import report
-from ..execute import Execution, Executor
-from ..outcome import Ended, Outcome
-from ..presence import WORKER, WorkerInfo, lane_of, worker_of
-from ..settle import settle
+from ..format.outcomes import Ended, Ending, Outcome, Returned
+from ..format.presence import WORKER, WorkerInfo
+from ..format.tokens import Token, worker_of
+from ..rules.settling import settle
 from .heartbeat import Heartbeat
 
 log = logging.getLogger("flask_queueing")
@@ -19,8 +21,10 @@ _REMEMBER_THE_DEAD = 86400  # so that a worker that was only frozen learns what 
 
 
 class Rescuer:
-    def __init__(self, executor: Executor, heartbeat: Heartbeat) -> None:
-        self._executor, self._driver, self._heartbeat = executor, executor.driver, heartbeat
+    """Declares silent workers dead, and settles the jobs that they held."""
+
+    def __init__(self, setup: Setup, heartbeat: Heartbeat) -> None:
+        self._setup, self._driver, self._heartbeat = setup, setup.connection.driver, heartbeat
         self._search_at = 0.0
 
     def run(self) -> list[Ended]:
@@ -34,7 +38,7 @@ class Rescuer:
         if time.monotonic() < self._search_at:
             return []
         ended = self._adopt_orphans()
-        # Even with no new death, since another rescuer may have died halfway.
+        # Search again later even if nobody dies, because another rescuer may die halfway.
         self._search_at = time.monotonic() + self._heartbeat.retry_after
         return ended
 
@@ -46,9 +50,9 @@ class Rescuer:
         return bool(holders - alive)
 
     def _is_silent(self, worker: WorkerInfo) -> bool:
-        pulse = self._heartbeat.pulse
-        limit = pulse.last - self._heartbeat.retry_after
-        if worker.dead or max(worker.seen, pulse.since) >= limit:
+        uptime = self._heartbeat.uptime
+        limit = uptime.last - self._heartbeat.retry_after
+        if worker.dead or max(worker.seen, uptime.since) >= limit:
             return False
         return self._driver.last_sign_of(worker.id) < limit
 
@@ -61,23 +65,30 @@ class Rescuer:
         return True
 
     def _adopt_orphans(self) -> list[Ended]:
-        driver, app = self._driver, self._executor.runtime.app
-        claimed = driver.claimed()  # first: a worker registers before it claims
+        driver, app = self._driver, self._setup.runtime.app
+        claimed = driver.claimed()  # Read first, because a worker registers before it claims.
         alive = {w.id for w in driver.records(WORKER, WorkerInfo).values() if not w.dead}
         orphans = {
             job_id: token for job_id, token in claimed.items() if worker_of(token) not in alive
         }
         if not orphans:
             return []
-        per_lane, ended = Counter(map(lane_of, orphans.values())), []
+        jobs_per_lane = Counter(map(_lane_of, orphans.values()))
         jobs = [job for job in driver.jobs(orphans).values() if job.token == orphans[job.id]]
+        ended: list[Ended] = []
         for job in sorted(jobs, key=lambda job: (job.due, job.id)):
-            if per_lane[lane_of(job.token)] > 1:
+            outcome: Outcome
+            if jobs_per_lane[_lane_of(job.token)] > 1:
                 # Any one of them may have been running. Claimed singly, the guilty one will show.
-                outcome = Outcome("returned", solo=True)
+                outcome = Returned(solo=True)
             else:
-                outcome = Execution(self._executor, job).judge_lost_worker(worker_of(job.token))
-            ended.append((job, outcome))
+                outcome = Attempt(self._setup, job).end_with(WorkerWentSilent(worker_of(job.token)))
+            ended.append((job, Ending(outcome)))
         settled = settle(driver, ended, keep_hooks=False)
-        report(app, (), settled.duplicates)
-        return [(job, outcome) for job, outcome in ended if job.id not in settled.stale]
+        announce_duplicates(app, settled.duplicates)
+        return [(job, ending) for job, ending in ended if job.id not in settled.stale]
+
+
+def _lane_of(token: str) -> tuple[str, str]:
+    worker, lane, _ = Token.parse(token)
+    return worker, lane

@@ -11,32 +11,32 @@ from itertools import count
 from queue import Empty, SimpleQueue
 
 from .. import signals
-from ..enqueue import report
+from ..app.announcements import announce_duplicates
+from ..attempts.attempt import Attempt, Setup
 from ..errors import StoreUnavailable
-from ..execute import Execution, Executor
-from ..message import Stored
-from ..options import Defaults
-from ..outcome import Ended, Outcome
-from ..presence import Control, worker_of
-from ..runtime import Runtime
-from ..settle import settle
+from ..format.outcomes import RETURNED, Cancelled, Done, Ended, Returned, Waiting
+from ..format.presence import Control
+from ..format.stored import StoredJob
+from ..format.tokens import Token, worker_of
+from ..rules.settling import settle
 from .background import Background
 from .claims import Claims
-from .lane import Lane, News
+from .lane import Lane, LaneReport
 from .output import Output
 from .pool import Pool
 
 log = logging.getLogger("flask_queueing")
 
-_SETTLE_LATER_FROM = 16  # this many plain successes are settled while the child works on
+_SETTLE_LATER_FROM = 16  # So many plain successes are settled while the child works on.
 _RETRY_STORE_AFTER = 0.5
+_UNRUN = Returned | Waiting  # These outcomes do not count towards --max-jobs.
 
 
 @dataclass(frozen=True)
 class Flags:
-    connection: str
+    """The options of `flask queue work`."""
+
     queues: list[str] = field(default_factory=list)
-    defaults: Defaults = field(default_factory=Defaults)
     sleep: float = 1
     max_time: float = math.inf
     max_jobs: float = math.inf
@@ -47,15 +47,18 @@ class Flags:
 
 
 class Supervisor:
-    def __init__(self, runtime: Runtime, flags: Flags, output: Output) -> None:
-        self._app, self._flags, self._output = runtime.app, flags, output
-        self._driver = runtime.driver(flags.connection)
-        self._executor = Executor(runtime, self._driver, flags.defaults)
-        self._inbox: SimpleQueue[News | None] = SimpleQueue()  # safe to fill from a signal handler
+    """The main process of a worker. It talks to the store, and runs no job itself."""
+
+    def __init__(self, setup: Setup, flags: Flags, output: Output) -> None:
+        self._setup, self._flags, self._output = setup, flags, output
+        self._app, self._driver = setup.runtime.app, setup.connection.driver
+        self._inbox: SimpleQueue[LaneReport | None] = (
+            SimpleQueue()
+        )  # safe to fill from a signal handler
         self._claims = Claims(flags.queues)
         self._numbers = count()
         self._ended: list[Ended] = []
-        self._hooks: list[Stored] = []
+        self._hooks: list[StoredJob] = []
         self._jobs_left = flags.max_jobs
         self._stop_at = time.monotonic() + flags.max_time
         self._stopping = ""  # the reason
@@ -63,32 +66,33 @@ class Supervisor:
         self._told_stopping = False
         self._outage = False
         self._pool = Pool(flags.processes, flags.threads, flags.memory, self._inbox.put)
-        self._side = Background(
-            self._executor, flags.connection, flags.queues, self._pool, output, self._wake
-        )
+        self._background = Background(setup, flags.queues, self._pool, output, self._wake)
 
     def run(self) -> None:
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, self._on_signal)
         try:
-            self._side.start()
+            self._background.start()
             self._announce()
             while not self._is_done():
                 self._receive(self._step())
-            self._side.stop(leave=not (self._ended or self._hooks or self._outage))
+            self._background.stop(leave=not (self._ended or self._hooks or self._outage))
         finally:
             self._pool.close()
-        signals.emit(signals.worker_stopped, self._app, worker=self._side.id, reason=self._stopping)
+        signals.emit(
+            signals.worker_stopped, self._app, worker=self._background.id, reason=self._stopping
+        )
         self._output.notice("stopped", f"Stopped: {self._stopping}.")
 
     def _announce(self) -> None:
-        flags, worker, address = self._flags, self._side.id, self._driver.address
+        flags, worker, address = self._flags, self._background.id, self._driver.address
+        connection = self._setup.connection.name
         queues = ", ".join(flags.queues) or "all queues"
         self._output.notice(
             "started",
-            f"Worker {worker} is listening to {queues} on {flags.connection} ({address}).",
+            f"Worker {worker} is listening to {queues} on {connection} ({address}).",
             worker=worker,
-            connection=flags.connection,
+            connection=connection,
             queues=flags.queues,
         )
         signals.emit(signals.worker_started, self._app, worker=worker)
@@ -99,7 +103,7 @@ class Supervisor:
         return not (self._ended or self._hooks) or (self._signals > 1 and self._outage)
 
     def _step(self) -> float:
-        """Do what can be done now. Returns how long to wait for news."""
+        """Do what can be done now. Returns how long to wait for a lane's report."""
         if time.monotonic() >= self._stop_at:
             self._stop("--max-time has passed")
         if self._signals == 1 and self._pool.busy and not self._told_stopping:
@@ -108,7 +112,7 @@ class Supervisor:
         try:
             if self._outage:
                 self._recover()
-            plain = all(outcome.kind == "done" for _, outcome in self._ended)
+            plain = all(isinstance(ending.outcome, Done) for _, ending in self._ended)
             if not plain or len(self._ended) < _SETTLE_LATER_FROM:
                 self._settle()
             wait = self._feed()
@@ -126,32 +130,31 @@ class Supervisor:
 
     def _receive(self, timeout: float) -> None:
         try:
-            news = self._inbox.get(timeout=max(timeout, 0))
+            report = self._inbox.get(timeout=max(timeout, 0))
             while True:
-                if news:
-                    self._take(news)
-                news = self._inbox.get_nowait()
+                if report:
+                    self._take(report)
+                report = self._inbox.get_nowait()
         except Empty:
             return
 
-    def _take(self, news: News) -> None:
-        if news.lost:
-            current, error = news.lost
+    def _take(self, report: LaneReport) -> None:
+        if report.lost:
+            current, error = report.lost
             with self._app_context():
-                outcome = Execution(self._executor, current.job).judge(error)
-            outcome.started, outcome.seconds = time.time() - current.seconds, current.seconds
-            news.ended.insert(0, (current.job, outcome))
-        if news.cancelled:
+                outcome = Attempt(self._setup, current.job).end_with(error)
+            report.ended.insert(0, current.end_as(outcome))
+        if report.cancelled:
             with self._app_context():
-                Execution(self._executor, news.cancelled).announce_cancelled()
-        if news.ended:
-            self._claims.learn(news.ended)
-            self._ended += news.ended
-            self._jobs_left += sum(o.kind in ("returned", "waiting") for _, o in news.ended)
-        if news.free:
-            news.lane.token = None
-        elif news.lane.current:
-            self._side.show_soon()
+                Attempt(self._setup, report.cancelled).announce(Cancelled())
+        if report.ended:
+            self._claims.learn(report.ended)
+            self._ended += report.ended
+            self._jobs_left += sum(isinstance(end.outcome, _UNRUN) for _, end in report.ended)
+        if report.free:
+            report.lane.token = None
+        elif report.lane.current:
+            self._background.show_soon()
 
     def _settle(self) -> bool:
         if not self._ended:
@@ -159,8 +162,8 @@ class Supervisor:
         settled = settle(self._driver, self._ended)
         ended, self._ended = self._ended, []
         self._hooks += settled.hooks
-        report(self._app, (), settled.duplicates)
-        self._side.account(
+        announce_duplicates(self._app, settled.duplicates)
+        self._background.account(
             [item for item in ended if item[0].id not in settled.stale] if settled.stale else ended
         )
         return True
@@ -171,8 +174,8 @@ class Supervisor:
             self._stop("it has run its number of jobs")
         if self._stopping or not lanes or self._jobs_left <= 0:
             return self._flags.sleep
-        if not self._side.may_claim:
-            self._driver.now()  # raises if an outage is the reason
+        if not self._background.may_claim:
+            self._driver.now()  # This raises if an outage is the reason.
             return min(self._flags.sleep, 0.1)
         if (shortcut := self._claims.shortcut()) and self._claim(*shortcut, lanes[-1]):
             return 0
@@ -192,9 +195,10 @@ class Supervisor:
         """A `failed()` call goes to the lane that holds the exception. Returns the other lanes."""
         lanes = self._pool.free_lanes(replace=not self._stopping or bool(self._hooks))
         for hook in list(self._hooks):
-            if self._signals > 1 or worker_of(hook.token) != self._side.id:
-                self._ended.append((hook, Outcome("returned")))
-            elif lane := next((x for x in lanes if x.name == hook.token.split(".")[1]), None):
+            token = Token.parse(hook.token)
+            if self._signals > 1 or token.worker != self._background.id:
+                self._ended.append((hook, RETURNED))
+            elif lane := next((x for x in lanes if x.name == token.lane), None):
                 lanes.remove(lane)
                 lane.give([hook])
             else:
@@ -205,26 +209,26 @@ class Supervisor:
     def _poll(self) -> dict[str, float]:
         poll = self._driver.poll()
         control = Control.read(poll.control)
-        if control.restart > self._side.started:
+        if control.restart > self._background.started:
             self._stop("a restart was asked for")
         return {} if self._stopping else self._claims.waits(poll, control)
 
     def _claim(self, queue: str, size: int, lane: Lane) -> bool:
-        token = f"{self._side.id}.{lane.name}.{next(self._numbers)}"
+        token = str(Token(self._background.id, lane.name, str(next(self._numbers))))
         jobs = self._driver.claim(queue, int(min(size, self._jobs_left)), token)
         jobs, returned = self._claims.split_off_solo(jobs)
         if self._stopping:  # The signal came during the claim.
-            jobs, returned = [], [(job, Outcome("returned")) for job in jobs] + returned
+            jobs, returned = [], [(job, RETURNED) for job in jobs] + returned
         self._ended += returned
         if jobs:
-            if jobs[0].read_notes().solo:
+            if jobs[0].read_status().solo:
                 self._settle()  # If the worker dies now, this must be all that the lane held.
             self._jobs_left -= len(jobs)
             lane.give(jobs)
         return bool(jobs)
 
     def _stop_if_empty(self) -> float:
-        if self._pool.busy or self._ended or self._hooks or self._side.expects_work():
+        if self._pool.busy or self._ended or self._hooks or self._background.expects_work():
             return min(self._flags.sleep, 0.2)
         if not any(wait <= 0 for wait in self._poll().values()):
             self._stop("the queue is empty")
@@ -237,12 +241,14 @@ class Supervisor:
         unknown = {
             job_id: token
             for job_id, token in self._driver.claimed().items()
-            if worker_of(token) == self._side.id and token not in tokens and job_id not in held
+            if worker_of(token) == self._background.id
+            and token not in tokens
+            and job_id not in held
         }
         strays = [
             job for job in self._driver.jobs(unknown).values() if job.token == unknown[job.id]
         ]
-        self._ended += [(job, Outcome("returned")) for job in strays]
+        self._ended += [(job, RETURNED) for job in strays]
         self._settle()
         self._outage = False
         log.warning("The store is back.")

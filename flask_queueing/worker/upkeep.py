@@ -8,14 +8,16 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
-from .. import gates
-from ..enqueue import report
+from ..admin.admin import Admin
+from ..app.announcements import announce_duplicates
+from ..attempts.attempt import Setup
+from ..dispatch.outbox import Outbox
+from ..dispatch.schedules import fire
 from ..errors import StoreUnavailable
-from ..execute import Executor
-from ..flows import connection_of
+from ..format.presence import CANCEL
+from ..jobs.schedule import Schedule
 from ..monitoring import alerts
-from ..presence import CANCEL
-from ..schedule import Schedule
+from ..rules.locks import free_abandoned
 
 log = logging.getLogger("flask_queueing")
 
@@ -71,7 +73,7 @@ class Routine:
             self._bell.wait(min(chore.due for chore in self._chores) - time.monotonic())
 
     def _do(self, chore: Chore) -> None:
-        # On a common grid, so that chores share their wake-ups.
+        # All chores are due on a common grid, so that they share their wake-ups.
         chore.due = (math.floor(time.monotonic() / chore.every) + 1) * chore.every
         if (wait := chore.work()) is not None:
             chore.due = time.monotonic() + wait
@@ -80,44 +82,45 @@ class Routine:
 class Upkeep:
     """The chores that need nothing but the store."""
 
-    def __init__(self, executor: Executor, connection: str, interval: float) -> None:
-        self._runtime, self._driver = runtime, driver = executor.runtime, executor.driver
-        self._relays = connection == "redis" and runtime.database_for("redis") is not None
-        self.free_locks = Chore(partial(gates.free_abandoned, driver), interval)
-        self.chores = [self.free_locks, Chore(lambda: 0 if driver.purge() else None, 30)]
+    def __init__(self, setup: Setup, interval: float) -> None:
+        runtime, connection, _ = setup
+        self._runtime, self._driver = runtime, connection.driver
+        self._admin = Admin(runtime, connection)
+        self._outbox = Outbox(connection) if connection.has_outbox else None
+        self.free_locks = Chore(partial(free_abandoned, self._driver), interval)
+        self.chores = [self.free_locks, Chore(self._purge, 30)]
         self.chores.append(Chore(self._check_alerts, 5 * interval))
-        if self._relays:
-            self.chores.append(Chore(self._relay, interval))
-        self.chores += [
-            Chore(partial(self._fire, schedule), interval)
-            for schedule in runtime.registered.schedules.values()
-            if (connection_of(schedule.job) or runtime.settings.connection) == connection
-        ]
+        if self._outbox:
+            self.chores.append(Chore(partial(self._relay, self._outbox), interval))
+        for schedule in runtime.schedules_on(connection.name):
+            self.chores.append(Chore(partial(self._fire, schedule), interval))
 
-    def has_outbox(self) -> bool:
-        return self._relays and bool(self._runtime.outbox.waiting(1))
+    def has_outbox_entries(self) -> bool:
+        return self._outbox is not None and bool(self._outbox.waiting(1))
 
     def cancellations(self) -> list[str]:
         """The running jobs that someone wants stopped. Those that run no longer are dealt with."""
         if not (wanted := list(self._driver.records(CANCEL, bool))):
             return []
-        admin = self._runtime.admin(self._driver)
-        running = [job.id for job in admin.load(wanted) if job.state == "running"]
+        running = [job.id for job in self._admin.load(wanted) if job.state == "running"]
         others = [job_id for job_id in wanted if job_id not in running]
-        pending = admin.cancel(others)  # Their requests go in the next round.
+        pending = self._admin.cancel(others)  # Their requests go in the next round.
         dealt_with = [CANCEL + job_id for job_id in others if job_id not in pending]
         self._driver.transact(lambda tx: tx.delete(*dealt_with))
         return running
 
-    def _check_alerts(self) -> None:
-        alerts.check(self._runtime.admin(self._driver))
+    def _purge(self) -> float | None:
+        return 0 if self._driver.purge() else None
 
-    def _relay(self) -> float | None:
-        outbox = self._runtime.outbox
+    def _check_alerts(self) -> None:
+        alerts.check(self._admin)
+
+    def _relay(self, outbox: Outbox) -> float | None:
         if entries := outbox.waiting(_RELAY_AT_ONCE):
-            report(self._runtime.app, (), outbox.forward(entries))
+            announce_duplicates(self._runtime.app, outbox.forward(entries))
             outbox.remove(list(entries))
         return 0 if len(entries) == _RELAY_AT_ONCE else None
 
     def _fire(self, schedule: Schedule) -> float:
-        return min(schedule.fire(self._runtime, self._driver), 60)  # Clocks may be set meanwhile.
+        # Look again within a minute, because someone may set the clock meanwhile.
+        return min(fire(schedule, self._runtime, self._driver), 60)

@@ -7,8 +7,10 @@ from pathlib import Path
 import msgspec
 
 from flask_queueing import Job
-from flask_queueing.message import FORMAT, Body, Message, new_id
-from flask_queueing.presence import WORKER, WorkerInfo
+from flask_queueing.format.payload import FORMAT, Payload
+from flask_queueing.format.presence import WORKER, WorkerInfo
+from flask_queueing.support.ids import new_id
+from tests.support.payloads import new_job
 
 
 class Raise(Job):
@@ -71,6 +73,6 @@ def edit(path, old, new):
 
 def queue_hold(site, gate):
     """Queue the project's `Hold`, whose class this process does not have."""
-    body = Body(FORMAT, "hold", msgspec.Raw(json.dumps({"gate": str(gate)}).encode()))
-    site.driver.push([Message(new_id(), "default", "hold", body, 300)])
+    body = Payload(FORMAT, "hold", msgspec.Raw(json.dumps({"gate": str(gate)}).encode()))
+    site.driver.push([new_job(body, "hold", timeout=300)])
     return gate

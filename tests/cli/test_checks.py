@@ -5,8 +5,9 @@ import pytest
 import redis
 import sqlalchemy as sa
 
-from flask_queueing import outbox
-from flask_queueing.presence import Running
+from flask_queueing.dispatch import outbox
+from flask_queueing.dispatch.outbox import Outbox
+from flask_queueing.format.presence import ShownJob
 from tests.cli.helpers import Commands, announce_worker, queue_hold
 from tests.support import wait_for
 from tests.support.site import Say, Site, db, on
@@ -84,7 +85,7 @@ def test_doctor_finds_jobs_behind_a_pause(site, cli):
 
 @on_both
 def test_doctor_finds_workers_from_before_the_last_restart(site, cli):
-    job = Running("abc", "Say", "default", 0)
+    job = ShownJob("abc", "Say", "default", 0)
     announce_worker(site.driver, id="old", started=time.time() - 60, jobs=[job])
     assert not findings(cli)
     cli("restart")
@@ -121,11 +122,11 @@ def test_doctor_finds_a_schema_that_is_behind(make_site, tmp_path):
 
 @on("redis")
 def test_doctor_finds_a_stuck_outbox(site, cli, monkeypatch):
-    site.runtime.outbox.put([])
+    Outbox(site.runtime.connections.get("redis")).put([])
     assert not findings(cli)  # Its dispatcher may be about to forward it.
 
     monkeypatch.setattr(outbox, "new_id", lambda: f"{(time.time_ns() // 1000) - 600 * 10**6:013x}0")
-    site.runtime.outbox.put([])
+    Outbox(site.runtime.connections.get("redis")).put([])
     assert "waited in the outbox for 10" in findings(cli)["outbox"]["problem"]
 
 

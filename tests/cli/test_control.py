@@ -99,7 +99,7 @@ def test_connection_picks_the_store(site, cli):
     Say().dispatch()
 
     cli("clear", "--connection", " Database", "--yes")
-    assert (site.runtime.sql.counts(), site.counts()) == ({}, {"queued": 1})
+    assert (site.tables.counts(), site.counts()) == ({}, {"queued": 1})
 
 
 @on_both

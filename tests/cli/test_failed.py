@@ -10,8 +10,9 @@ from flask.cli import ScriptInfo
 
 from flask_queueing import Batch, Job, once
 from flask_queueing.cli import commands
-from flask_queueing.message import FORMAT, Body, Message, new_id
+from flask_queueing.format.payload import FORMAT, Payload
 from tests.cli.helpers import Commands, Raise, fail
+from tests.support.payloads import new_job
 from tests.support.site import Boom, Say, at_once, db, everywhere, on, ran
 
 pytest_plugins = ["tests.support.site_fixtures"]
@@ -106,8 +107,8 @@ def test_an_error_is_never_markup_or_an_escape_sequence(site, cli):
 
 def test_unreadable_jobs_can_be_listed_shown_retried_and_forgotten(make_site):
     cli = Commands(site := make_site(QUEUE_DEPLOY_GRACE=0))
-    body = Body(FORMAT, "gone:Renamed", msgspec.Raw(b"{}"))
-    site.driver.push([Message(new_id(), "default", "Renamed", body, 60)])
+    body = Payload(FORMAT, "gone:Renamed", msgspec.Raw(b"{}"))
+    site.driver.push([new_job(body, "Renamed")])
     corrupt, jobs = Say().dispatch().id, site.driver.tables.jobs
     db.session.execute(sa.update(jobs).where(jobs.c.id == corrupt).values(payload=b"\xff\x1b{"))
     db.session.commit()

@@ -4,8 +4,7 @@ import pytest
 from flask import Flask
 
 from flask_queueing import Queueing
-from flask_queueing.scaffold import class_name_from
-from flask_queueing.scaffold.imports import add_import
+from flask_queueing.cli.scaffold import class_name_from
 from tests.cli.helpers import Commands
 
 pytest_plugins = ["tests.support.site_fixtures"]
@@ -89,20 +88,14 @@ def test_a_name_that_cannot_be_a_class_is_refused(bare_app, tmp_path, typed):
 
 
 @pytest.mark.parametrize(
-    "expected",
+    ("before", "after"),
     [
-        "+from flask_queueing import Job\n+\nx = 1",
-        '"""Doc."""\n+\n+from flask_queueing import Job\n\nx = 1',
-        "import os\n+\n+from flask_queueing import Job\n\nfrom . import db",
-        "from flask import g\n+from flask_queueing import Job\nfrom rich import box",
-        "+from flask_queueing import Job\n+\nfrom shop import db",
-        "-from flask_queueing import Event, once\n+from flask_queueing import Event, Job, once",
-        "from flask_queueing import once  # why\n+from flask_queueing import Job",
-        "from flask_queueing import Job",
+        ("x = 1\n", "from flask_queueing import Job\nx = 1\n"),
+        ('"""Doc."""\nimport os\n', '"""Doc."""\nimport os\nfrom flask_queueing import Job\n'),
+        ("from flask_queueing import Job\n", "from flask_queueing import Job\n"),
     ],
 )
-def test_an_import_goes_where_it_sorts(expected):
-    def without(sign):
-        return "".join(f"{x.lstrip('+-')}\n" for x in expected.split("\n") if x[:1] != sign)
-
-    assert add_import(without("+"), "flask_queueing", "Job", {"shop"}) == without("-")
+def test_a_missing_import_goes_below_the_others(bare_app, tmp_path, before, after):
+    (module := tmp_path / "made_tasks.py").write_text(before)
+    bare_app(QUEUE_DISCOVER=["made_tasks"])("make", "job", "Resize")
+    assert module.read_text().startswith(f"{after}\n\nclass Resize(Job):")

@@ -1,8 +1,8 @@
 import re
 from dataclasses import fields
 
+from flask_queueing.app.settings import Settings
 from flask_queueing.cli import commands
-from flask_queueing.config import Settings
 from tests.support.cli import ROOT
 
 

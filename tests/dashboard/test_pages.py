@@ -10,12 +10,13 @@ from rq.job import Job as RqJob
 from rq.serializers import JSONSerializer
 
 from flask_queueing import Batch, Event, Job, Listener, QueuedListener
-from flask_queueing.message import FORMAT, Body, Message, new_id
-from flask_queueing.presence import Running
+from flask_queueing.format.payload import FORMAT, Payload
+from flask_queueing.format.presence import ShownJob
 from tests.cli.helpers import Raise, announce_worker, fail
 from tests.dashboard.helpers import PAGES, mount
 from tests.monitoring.helpers import overdue, record, work_and_record
 from tests.support import free_port
+from tests.support.payloads import new_job
 from tests.support.site import Boom, Say, Ship, Site, everywhere, on, saved_order
 
 pytest_plugins = ["tests.support.site_fixtures"]
@@ -47,8 +48,8 @@ class Sealed(Say):
 def test_every_page_loads_empty_and_with_jobs_in_every_state(site, user):
     assert {user.get(path).status for path in PAGES} == {200}
     site.queue.dispatch_many([Kept(), Boom()])
-    damaged = Body(FORMAT, "", msgspec.Raw(b"7"), typed=True)
-    site.driver.push([Message(new_id(), "default", "", damaged, 60)])
+    damaged = Payload(FORMAT, "", msgspec.Raw(b"7"), typed=True)
+    site.driver.push([new_job(damaged, "")])
     work_and_record(site)
     Batch([Say(), Say()]).dispatch()
     site.claim()
@@ -108,7 +109,7 @@ def test_a_banner_names_the_queues_that_no_worker_serves(site, user):
 def test_a_worker_shows_its_job_memory_and_heartbeat(make_site):
     site = make_site(QUEUE_RETRY_AFTER=3600)
     now = site.driver.now()
-    job = Running("abc", "Import", "default", now - 7200, (3, 10))
+    job = ShownJob("abc", "Import", "default", now - 7200, (3, 10))
     announce_worker(site.driver, jobs=[job], memory=80 * 2**20, seen=now - 600)
     (row,) = mount(site).get("/workers").rows
     assert "Import for 2 h 3 of 10" in row

@@ -8,11 +8,13 @@ import pytest
 from msgspec import Raw
 from msgspec.structs import replace
 
-from flask_queueing.drivers.base import CLAIM_BYTES, CONTROL, Move
+from flask_queueing.drivers.base import CLAIM_BYTES, Move
 from flask_queueing.drivers.memory import MemoryDriver
-from flask_queueing.message import FORMAT, Body, Message, Notes, encode, new_id
-from flask_queueing.presence import WorkerInfo
+from flask_queueing.format.payload import FORMAT, Payload, encode
+from flask_queueing.format.presence import CONTROL, WorkerInfo
+from flask_queueing.format.status import JobStatus
 from tests.support import STORES, wait_for
+from tests.support.payloads import new_job
 from tests.support.site import at_once
 
 pytest_plugins = ["tests.support.site_fixtures"]
@@ -26,7 +28,7 @@ def driver(request, make_site):
 
 
 def message(queue="default", title="Job", args=b"{}", **fields):
-    return Message(new_id(), queue, title, Body(FORMAT, "app:Job", Raw(args)), 60, **fields)
+    return new_job(Payload(FORMAT, "app:Job", Raw(args)), title, queue, **fields)
 
 
 def push(driver, count=1, **fields):
@@ -87,8 +89,8 @@ def test_a_job_comes_back_as_it_went_in(driver):
     assert (stored.queue, stored.title, stored.state) == (sent.queue, sent.title, "queued")
     assert driver.glance([sent.id, "none"]) == [(sent.title, pytest.approx(stored.due, abs=0.01))]
     (job,) = claim(driver, queue=sent.queue)
-    assert (job.id, job.token, job.read_body()) == (sent.id, MINE, sent.body)
-    assert job.read_notes() == Notes()
+    assert (job.id, job.token, job.read_payload()) == (sent.id, MINE, sent.read_payload())
+    assert job.read_status() == JobStatus()
 
 
 def test_claims_take_the_oldest_due_jobs_of_one_queue(driver):
@@ -137,12 +139,12 @@ def test_a_delayed_job_comes_due_and_never_early(driver):
 
 def test_a_job_moves_to_each_state(driver):
     targets = ["queued", "delayed", "running", "failed", "done", "cancelled", None]
-    jobs, notes = claimed(driver, len(targets)), Notes(attempts=2, result="é")
+    jobs, notes = claimed(driver, len(targets)), JobStatus(attempts=2, result="é")
     for job, state in zip(jobs, targets, strict=True):
         delay = 600 if state in ("delayed", "done", "cancelled") else 0
-        move(driver, [job], state, notes=notes, delay=delay)
+        move(driver, [job], state, status=notes, delay=delay)
     assert states(driver, ids(jobs)) == targets
-    assert {job.read_notes() for job in driver.jobs(ids(jobs)).values()} == {notes}
+    assert {job.read_status() for job in driver.jobs(ids(jobs)).values()} == {notes}
     assert driver.counts() == {"default": dict.fromkeys(targets[:-1], 1)}
     assert driver.claimed() == {jobs[2].id: MINE}
     for job, state in zip(jobs, targets[:-1], strict=False):
@@ -151,10 +153,10 @@ def test_a_job_moves_to_each_state(driver):
 
 def test_a_job_that_nobody_holds_moves_too_and_keeps_its_notes(driver):
     (job,) = claimed(driver)
-    move(driver, [job], "failed", notes=Notes(attempts=3), label="failed:a")
+    move(driver, [job], "failed", status=JobStatus(attempts=3), label="failed:a")
     move(driver, driver.jobs([job.id]).values(), "queued")
     assert driver.labels("") == {}
-    assert [again.read_notes().attempts for again in claim(driver)] == [3]
+    assert [again.read_status().attempts for again in claim(driver)] == [3]
 
 
 def test_jobs_handed_back_to_the_front_keep_their_order(driver):
@@ -172,11 +174,11 @@ def test_a_late_worker_cannot_touch_a_newer_claim(driver):
     (new,) = claim(driver, token=THEIRS)
     for stale in (old, waiting):
         for state in ("queued", "running", "failed", None):
-            move(driver, [stale], state, notes=Notes(attempts=9))
+            move(driver, [stale], state, status=JobStatus(attempts=9))
         move(driver, [stale], "queued", front=True)
     finish(driver, [old])
     assert driver.claimed() == {new.id: THEIRS}
-    assert driver.jobs([new.id])[new.id].read_notes() == Notes()
+    assert driver.jobs([new.id])[new.id].read_status() == JobStatus()
     finish(driver, [new])
     assert driver.counts() == driver.claimed() == {}
 

@@ -5,10 +5,8 @@ from msgspec.structs import replace
 
 from flask_queueing.drivers.base import CLAIM_BYTES
 from flask_queueing.errors import StoreUnavailable
-from flask_queueing.execute import Executor
-from flask_queueing.options import Defaults
-from flask_queueing.presence import WORKER, WorkerInfo
-from flask_queueing.worker.heartbeat import Heartbeat, Pulse
+from flask_queueing.format.presence import WORKER, WorkerInfo
+from flask_queueing.worker.heartbeat import Heartbeat, StoreUptime
 from flask_queueing.worker.rescue import Rescuer
 from tests.support.site import Say, everywhere
 from tests.worker import jobs
@@ -43,14 +41,14 @@ def test_a_worker_whose_heartbeats_starve_on_sqlite_lives_while_it_shows_a_sign(
     starved, other = (Heartbeat(site.driver, 10, [], lambda info: None) for _ in range(2))
     starved.beat()
     site.driver.transact(lambda tx: tx.put(WORKER + starved.id, silent(tx, starved.id)))
-    other.pulse = Pulse(since=0, last=site.driver.now())
-    rescuer = Rescuer(Executor(site.runtime, site.driver, Defaults()), other)
+    other.uptime = StoreUptime(since=0, last=site.driver.now())
+    rescuer = Rescuer(site.setup, other)
 
     site.driver.show_life(starved.id)
     rescuer.run()
     assert not site.driver.get(WORKER + starved.id, WorkerInfo).dead
 
-    other.pulse.last += 11
+    other.uptime.last += 11
     rescuer.run()
     assert site.driver.get(WORKER + starved.id, WorkerInfo).dead
     assert site.driver.last_sign_of(starved.id) == 0

@@ -4,10 +4,11 @@ from statistics import quantiles
 import pytest
 
 from flask_queueing.drivers.memory import MemoryDriver
-from flask_queueing.monitoring import census, recent
+from flask_queueing.monitoring import counts, recent
+from flask_queueing.monitoring.counts import CachedCounts, retake
 from flask_queueing.monitoring.history import History, totals
 from flask_queueing.monitoring.series import BOUNDS, SPANS, Series, histogram
-from flask_queueing.monitoring.words import duration, percent
+from flask_queueing.support.text import duration, percent
 from tests.monitoring.helpers import record
 from tests.support.site import Say, everywhere, on_each_database
 
@@ -67,7 +68,7 @@ def test_storage_stops_growing_while_the_totals_go_on():
 
 
 def test_endless_queue_names_are_counted_together(monkeypatch):
-    monkeypatch.setattr("flask_queueing.metrics._MOST_SERIES", 2)
+    monkeypatch.setattr("flask_queueing.monitoring.recorder._MOST_SERIES", 2)
     driver = MemoryDriver()
     for queue in "abcdea":
         record(driver, queue=queue)
@@ -86,14 +87,14 @@ def test_recent_attempts_are_the_latest_thousand():
 def test_a_large_store_is_counted_once_for_many_pages(site, monkeypatch):
     monkeypatch.setattr("flask_queueing.drivers.sql.driver._QUICK_COUNT", 2)
     site.queue.dispatch_many([Say(), Say()])
-    assert census.Census.read(site.driver) == census.Census({"default": {"queued": 2}})
+    assert CachedCounts.read(site.driver) == CachedCounts({"default": {"queued": 2}})
     Say().dispatch()
-    assert census.Census.read(site.driver).total("queued") is None
-    monkeypatch.setattr(census, "_SHORTEST_REST", 600)
-    census.retake(site.driver)
+    assert CachedCounts.read(site.driver).total("queued") is None
+    monkeypatch.setattr(counts, "_SHORTEST_REST", 600)
+    retake(site.driver)
     Say().dispatch()
-    census.retake(site.driver)
-    assert census.Census.read(site.driver).total("queued") == 3
+    retake(site.driver)
+    assert CachedCounts.read(site.driver).total("queued") == 3
 
 
 def test_figures_are_short_and_never_round_a_problem_away():

@@ -12,13 +12,14 @@ from flask_sqlalchemy import SQLAlchemy
 from sqlalchemy.orm import Mapped, mapped_column
 
 from flask_queueing import Job, Queueing
-from flask_queueing.enqueue import report
-from flask_queueing.execute import Execution, Executor
-from flask_queueing.message import new_id
-from flask_queueing.options import Defaults
-from flask_queueing.outcome import Outcome
-from flask_queueing.runtime import EXTENSION
-from flask_queueing.settle import settle
+from flask_queueing.admin.admin import Admin
+from flask_queueing.app.announcements import announce_duplicates
+from flask_queueing.app.runtime import EXTENSION
+from flask_queueing.attempts.attempt import Attempt, Setup
+from flask_queueing.format.outcomes import RETURNED
+from flask_queueing.jobs.options import Defaults
+from flask_queueing.rules.settling import settle
+from flask_queueing.support.ids import new_id
 
 from .stores import STORES
 from .waiting import PATIENCE, wait_for
@@ -102,6 +103,11 @@ def at_once(count, work):
         return list(pool.map(run, range(count)))
 
 
+def _out_of_sight(attempt):
+    """Run an attempt where it cannot see the test's app context."""
+    return contextvars.Context().run(attempt.run)
+
+
 class Site:
     def __init__(self, settings, db=db, **flask_options):
         self.app = Flask(__name__, **flask_options)
@@ -119,7 +125,15 @@ class Site:
 
     @property
     def admin(self):
-        return self.runtime.admin()
+        return Admin(self.runtime)
+
+    @property
+    def setup(self):
+        return Setup(self.runtime, self.runtime.connections.get(), self.defaults)
+
+    @property
+    def tables(self):
+        return self.runtime.connections.app_tables
 
     def counts(self):
         """How many jobs are in each state."""
@@ -133,26 +147,25 @@ class Site:
         claims = (self.driver.claim(queue, limit, f"{new_id()}.0.0") for queue in due)
         return next(filter(None, claims), [])
 
-    def attempt(self, job, executor=None):
-        """Run a claimed job, out of sight of the test's app context, and return its outcome."""
-        execution = Execution(executor or self._executor(), job)
-        return contextvars.Context().run(execution.run)
+    def attempt(self, job):
+        """Run a claimed job, and return its ending."""
+        return _out_of_sight(Attempt(self.setup, job))
 
     def finish(self, job):
         """Run and settle a claimed job, and then its `failed()`. Returns the kind of outcome."""
-        executor = self._executor()
-        return self.settle(job, self.attempt(job, executor), executor)
+        attempt = Attempt(self.setup, job)
+        return self.settle(job, _out_of_sight(attempt), attempt.error)
 
-    def settle(self, job, outcome, executor=None):
-        settled = settle(self.driver, [(job, outcome)])
-        report(self.app, (), settled.duplicates)
+    def settle(self, job, ending, error=None):
+        settled = settle(self.driver, [(job, ending)])
+        announce_duplicates(self.app, settled.duplicates)
         for hook in settled.hooks:
-            settle(self.driver, [(hook, self.attempt(hook, executor))])
-        return outcome.kind
+            settle(self.driver, [(hook, _out_of_sight(Attempt(self.setup, hook, cause=error)))])
+        return ending.kind
 
     def hand_back(self, job):
         """As another worker does when this job's has gone silent."""
-        settle(self.driver, [(job, Outcome("returned"))])
+        settle(self.driver, [(job, RETURNED)])
 
     def step(self):
         (job,) = self.claim()
@@ -181,10 +194,7 @@ class Site:
         return kinds
 
     def close(self):
-        self.runtime.close()
+        self.runtime.connections.close()
         with self.app.app_context():
             for engine in self.db.engines.values() if self.db else ():
                 engine.dispose()
-
-    def _executor(self):
-        return Executor(self.runtime, self.driver, self.defaults)

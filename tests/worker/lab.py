@@ -6,9 +6,13 @@ from types import SimpleNamespace
 
 import msgspec
 
-from flask_queueing.message import FORMAT, Body, Message, new_id
-from flask_queueing.runtime import current_runtime
+from flask_queueing.admin.admin import Admin
+from flask_queueing.app.runtime import current_runtime
+from flask_queueing.attempts.attempt import Setup
+from flask_queueing.format.payload import FORMAT, Payload
+from flask_queueing.jobs.current import current_client
 from tests.support import QueueCli, wait_for
+from tests.support.payloads import new_job
 
 from .app import create_app
 from .parts import Row, db
@@ -27,8 +31,9 @@ class Lab(ExitStack):
             db.create_all()
             self.runtime = current_runtime()
             self.callback(db.engine.dispose)
-        self.callback(self.runtime.close)
-        self.driver, self.admin = self.runtime.driver(), self.runtime.admin()
+        self.callback(self.runtime.connections.close)
+        self.driver, self.admin = self.runtime.driver(), Admin(self.runtime)
+        self.setup = Setup(self.runtime, self.admin.connection)
         env = {f"FLASK_{name}": value for name, value in settings.items()}
         self.cli = self.enter_context(QueueCli(create_app.__module__, env))
         self._crew = []
@@ -39,12 +44,12 @@ class Lab(ExitStack):
 
     def dispatch_many(self, jobs):
         with self.app.app_context():
-            self.runtime.dispatcher.dispatch_many(jobs)
+            current_client().dispatch_many(jobs)
 
     def dispatch_unknown(self, name):
         """As another release would, which has a class of this name."""
-        body = Body(FORMAT, name, msgspec.Raw(b"{}"))
-        self.driver.push([message := Message(new_id(), "default", name, body, 60)])
+        body = Payload(FORMAT, name, msgspec.Raw(b"{}"))
+        self.driver.push([message := new_job(body, name)])
         return self.watch(message.id)
 
     def watch(self, subject):

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from flask_queueing import Batch, Chain
-from flask_queueing.worker.heartbeat import PULSE
+from flask_queueing.worker.heartbeat import UPTIME
 from tests.support import STORES, is_alive, wait_for
 from tests.worker import jobs
 from tests.worker.lab import LEASE
@@ -223,7 +223,7 @@ def freeze_in_mid_heartbeat(lab, worker):
     """
 
     def freeze(tx):
-        tx.load([PULSE])
+        tx.load([UPTIME])
         time.sleep(LEASE / 4)  # longer than the pause between heartbeats
         worker.send_signal(signal.SIGSTOP)
         wait_for(lambda: not worker.awake)

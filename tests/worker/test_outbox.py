@@ -2,7 +2,7 @@ import signal
 
 import pytest
 
-from flask_queueing.outbox import PREFIX
+from flask_queueing.dispatch.outbox import PREFIX, Outbox
 from tests.support import wait_for
 from tests.worker import jobs
 
@@ -26,28 +26,32 @@ def test_an_order_placed_while_redis_is_silent_or_down_gets_its_job_once(lab):
     while_down = order(lab)
     server.start()
 
-    wait_for(lambda: not lab.runtime.outbox.waiting(1))
+    wait_for(lambda: not Outbox(lab.runtime.connections.get("redis")).waiting(1))
     lab.wait_until_idle()
     assert len(lab.rows("ordered")) == 3
     assert while_silent.rows == while_down.rows == ["written"]
 
 
 def test_a_job_outlives_a_web_process_killed_right_after_its_commit(lab):
-    lab.runtime.sql.transact(lambda tx: tx.put(f"{PREFIX}0", "a damaged entry, first in line"))
+    lab.runtime.connections.app_tables.transact(
+        lambda tx: tx.put(f"{PREFIX}0", "a damaged entry, first in line")
+    )
     web = lab.cli.spawn("flask", "order-and-die")
     assert web.wait() == -signal.SIGKILL
     assert (lab.rows("ordered"), lab.driver.counts()) == ([""], {})
 
     worker = lab.cli.run("work", "--stop-when-empty")
     assert lab.watch(web.stdout.strip()).rows == ["written"]
-    assert lab.runtime.sql.scan(PREFIX) == {}
-    assert f"damaged-{PREFIX}0" in worker.stderr and lab.runtime.sql.scan("damaged-")
+    assert lab.runtime.connections.app_tables.scan(PREFIX) == {}
+    assert f"damaged-{PREFIX}0" in worker.stderr and lab.runtime.connections.app_tables.scan(
+        "damaged-"
+    )
 
 
 def test_a_relay_that_repeats_does_not_bring_a_finished_job_back(lab, monkeypatch):
-    outbox = lab.runtime.outbox
+    outbox = Outbox(lab.runtime.connections.get("redis"))
     with monkeypatch.context() as dying:
-        dying.setattr(outbox, "remove", lambda keys: None)
+        dying.setattr(Outbox, "remove", lambda self, keys: None)
         order(lab)
     entries = outbox.waiting(10)
     assert len(entries) == lab.admin.clear() == 1

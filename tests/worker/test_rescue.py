@@ -4,8 +4,6 @@ import time
 
 import pytest
 
-from flask_queueing.execute import Executor
-from flask_queueing.options import Defaults
 from flask_queueing.worker.heartbeat import Heartbeat
 from flask_queueing.worker.rescue import Rescuer
 from tests.support import wait_for
@@ -17,7 +15,7 @@ LEASE = 1
 @pytest.mark.stores("sqlite", "redis")
 def test_silence_counts_only_while_the_store_took_heartbeats(lab):
     holder, first_back = (Heartbeat(lab.driver, LEASE, [], lambda info: None) for _ in range(2))
-    rescuer = Rescuer(Executor(lab.runtime, lab.driver, Defaults()), first_back)
+    rescuer = Rescuer(lab.setup, first_back)
     job = lab.dispatch(jobs.Quick())
     assert holder.beat() and first_back.beat()
     lab.driver.claim("default", 1, f"{holder.id}.0-0.0")

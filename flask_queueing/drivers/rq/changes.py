@@ -8,36 +8,34 @@ import math
 from collections import defaultdict
 from collections.abc import Collection, Iterable
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from ...batching import chunks
-from ...message import Message, Stored, encode
+from ...format.payload import encode
+from ...format.stored import NewJob, StoredJob
+from ...support.chunks import chunks
 from ..base import Change, Move
-from . import layout
+from . import layout, reads
 from .link import CHUNK, Link
 
-if TYPE_CHECKING:
-    from .driver import RqDriver
 
-
-class Optimist:
+class RedisTransaction:
     """One try at a transaction. It keeps what it has read, for the script to check."""
 
-    def __init__(self, driver: "RqDriver") -> None:
-        self._driver = driver
+    def __init__(self, link: Link) -> None:
+        self._link = link
         self._records: list[tuple[str, str | bool]] = []
         self._statuses: list[tuple[str, str | bool, str | bool]] = []
 
     def now(self) -> float:
-        return self._driver.now()
+        return self._link.now()
 
     def read(self, keys: Collection[str]) -> dict[str, bytes]:
-        found = self._driver.read(keys)
+        found = reads.records(self._link, keys)
         self._records += [(key, _text(found.get(key))) for key in keys]
         return found
 
-    def jobs(self, ids: Collection[str]) -> dict[str, Stored]:
-        hashes = self._driver.fields(ids, layout.FIELDS)
+    def jobs(self, ids: Collection[str]) -> dict[str, StoredJob]:
+        hashes = reads.fields(self._link, ids, layout.FIELDS)
         self._statuses += [(i, _text(values[0]), _text(values[1])) for i, values in hashes.items()]
         return layout.read_jobs(hashes)
 
@@ -48,7 +46,7 @@ class Optimist:
         ]
         claims, moves = defaultdict(list), []
         for job in change.finished:
-            if job.raw_notes:  # It may have a stored traceback, which has to go too.
+            if job.raw_status:  # It may have a stored traceback, which has to go too.
                 moves.append(_move(Move(job, None)))
             else:
                 claims[job.queue, job.token].append(job.id)
@@ -59,12 +57,12 @@ class Optimist:
         writes = records, finished, moves, change.wakes
         if not (change.pushes or any(writes)):
             return True
-        pushes, reads = _pushes(change.pushes.values()), (self._records, self._statuses)
-        return bool(self._driver.link.run("apply", _stamp(), pushes, *reads, *writes))
+        pushes, checks = _pushes(change.pushes.values()), (self._records, self._statuses)
+        return bool(self._link.run("apply", _stamp(), pushes, *checks, *writes))
 
 
-def push(link: Link, messages: Iterable[Message]) -> None:
-    link.run("apply", _stamp(), _pushes(messages), (), (), (), (), (), ())
+def push(link: Link, jobs: Iterable[NewJob]) -> None:
+    link.run("apply", _stamp(), _pushes(jobs), (), (), (), (), (), ())
 
 
 def _stamp() -> str:
@@ -79,21 +77,29 @@ def _record(key: str, value: bytes | None, ttl: float | None) -> tuple[Any, ...]
     return key, _text(value), False if ttl is None else ttl
 
 
-def _pushes(messages: Iterable[Message]) -> list[tuple[Any, ...]]:
+def _pushes(jobs: Iterable[NewJob]) -> list[tuple[Any, ...]]:
     return [
-        (m.id, m.queue, layout.wrap(m.body), m.title, str(math.ceil(m.timeout)), m.delay, m.token)
-        for m in messages
+        (
+            job.id,
+            job.queue,
+            layout.wrap(job.payload),
+            job.title,
+            str(math.ceil(job.timeout)),
+            job.delay,
+            job.token,
+        )
+        for job in jobs
     ]
 
 
 def _move(move: Move) -> tuple[Any, ...]:
-    job, notes, failure = move.job, move.notes, None
-    if move.state == "failed" and notes and notes.history:
-        failure = notes.history[-1].failure
+    job, status, failure = move.job, move.status, None
+    if move.state == "failed" and status and status.history:
+        failure = status.history[-1].failure
     return (
         *(job.id, job.queue, job.token),
         layout.STATUS[move.state] if move.state else False,
-        encode(notes).decode() if notes else False,
+        encode(status).decode() if status else False,
         *(move.delay, move.label, move.front),
         layout.pack_traceback(failure.traceback or str(failure)) if failure else False,
     )

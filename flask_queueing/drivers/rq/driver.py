@@ -5,18 +5,19 @@ import re
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from itertools import count, islice
-from typing import Any, TypeVar
+from typing import TypeVar
 
-from ...batching import chunks
 from ...errors import StoreUnavailable
-from ...message import Failure, Message, State, Stored
-from ...presence import WorkerInfo
-from ..base import CLAIM_BYTES, CONTROL, ENDED, Driver, Poll, Transaction, matcher
-from . import foreign, layout, windows, workers
-from .changes import Optimist, push
+from ...format.failures import Failure
+from ...format.presence import CONTROL, WorkerInfo
+from ...format.stored import NewJob, State, StoredJob
+from ...format.tokens import Token
+from ..base import CLAIM_BYTES, ENDED, Driver, Poll, Risk, Transaction, matcher
+from . import layout, reads, windows, workers
+from .changes import RedisTransaction, push
 from .layout import PREFIX
 from .link import CHUNK, Link
 
@@ -24,13 +25,15 @@ T = TypeVar("T")
 
 
 class RqDriver(Driver):
+    """Keeps jobs in RQ's queues and registries, and records in keys of our own beside them."""
+
     def __init__(self, url: str) -> None:
         self.link = Link(url)
         self.address = self.link.address
 
     def transact(self, work: Callable[[Transaction], T]) -> T:
         for conflicts in count():
-            attempt = Optimist(self)
+            attempt = RedisTransaction(self.link)
             tx = Transaction(attempt)
             result = work(tx)
             if attempt.apply(tx.close()):
@@ -38,20 +41,24 @@ class RqDriver(Driver):
             time.sleep(random.uniform(0, min(conflicts, 20) / 1000))
         return result
 
-    def push(self, messages: Sequence[Message]) -> None:
-        push(self.link, messages)
+    def push(self, jobs: Sequence[NewJob]) -> None:
+        push(self.link, jobs)
 
     def poll(self) -> Poll:
         control, suspended, *waits = self.link.run("poll", CONTROL)
-        return Poll({name: float(wait) for name, wait in _pairs(waits)}, control, bool(suspended))
+        return Poll(
+            {name: float(wait) for name, wait in reads.pairs(waits).items()},
+            control,
+            bool(suspended),
+        )
 
-    def claim(self, queue: str, limit: int, token: str) -> list[Stored]:
+    def claim(self, queue: str, limit: int, token: str) -> list[StoredJob]:
         values = iter(self.link.run("claim", queue, min(limit, CHUNK), CLAIM_BYTES, token))
-        jobs: list[Stored] = []
+        jobs: list[StoredJob] = []
         for raw_id, data, notes, due in zip(values, values, values, values, strict=True):
             job_id = raw_id.decode()
             if due and (payload := layout.unwrap(data)):
-                jobs.append(Stored(job_id, queue, payload, notes or b"", token, float(due)))
+                jobs.append(StoredJob(job_id, queue, payload, notes or b"", token, float(due)))
             else:
                 jobs += self.jobs([job_id]).values()
         return jobs
@@ -60,25 +67,23 @@ class RqDriver(Driver):
         keys = [layout.key_of("running", queue) for queue in self.queues()]
         replies = self.link.each(("ZRANGEBYSCORE", key, "+inf", "+inf") for key in keys)
         entries = (member.decode().partition(":") for members in replies for member in members)
-        # The tokens of RQ's own workers have no dot.
-        return {job_id: token for job_id, _, token in entries if "." in token}
+        # The tokens of RQ's own workers name no lane.
+        return {job_id: token for job_id, _, token in entries if Token.parse(token).lane}
 
     def now(self) -> float:
-        with self.link.client() as redis:
-            seconds, microseconds = redis.time()
-        return float(seconds + microseconds / 1e6)
+        return self.link.now()
 
     def read(self, keys: Collection[str]) -> dict[str, bytes]:
-        return dict(_pairs(self.link.run("read", list(keys))))
+        return reads.records(self.link, keys)
 
     def scan(
         self, prefix: str, limit: int | None = None, offset: int = 0, *, reverse: bool = False
     ) -> dict[str, bytes]:
         bounds = f"[{prefix}", f"({prefix}\U0010ffff"
-        return dict(_pairs(self.link.run("read", (), *bounds, offset, limit or -1, reverse)))
+        return reads.pairs(self.link.run("read", (), *bounds, offset, limit or -1, reverse))
 
-    def jobs(self, ids: Collection[str]) -> dict[str, Stored]:
-        return layout.read_jobs(self.fields(ids, layout.FIELDS))
+    def jobs(self, ids: Collection[str]) -> dict[str, StoredJob]:
+        return layout.read_jobs(reads.fields(self.link, ids, layout.FIELDS))
 
     def match(self, prefix: str, limit: int) -> list[str]:
         start = f"{PREFIX}job:"
@@ -90,7 +95,7 @@ class RqDriver(Driver):
     def counts(self) -> dict[str, dict[State, int]]:
         places = [(queue, state) for queue in self.queues() for state in layout.STATUS]
         counts: defaultdict[str, dict[State, int]] = defaultdict(dict)
-        for (queue, state), size in zip(places, windows.sizes(self, places), strict=True):
+        for (queue, state), size in zip(places, windows.sizes(self.link, places), strict=True):
             if size:
                 counts[queue][state] = size
         return dict(counts)
@@ -99,7 +104,7 @@ class RqDriver(Driver):
         stale = True
         while stale:
             stale, *counts = self.link.run("labels", prefix, 2 * CHUNK)
-        return {name: int(count) for name, count in _pairs(counts)}
+        return {name: int(count) for name, count in reads.pairs(counts).items()}
 
     def browse(
         self,
@@ -114,15 +119,15 @@ class RqDriver(Driver):
     ) -> tuple[list[str], int]:
         queues = self.queues() if queue is None else [queue]
         if label is not None:
-            members = windows.labelled(self, state, label, offset, limit)
+            members = windows.labelled(self.link, state, label, offset, limit)
         else:
             pick = windows.latest if state in ENDED else windows.in_turn
-            members = pick(self, state, queues, offset, limit)
+            members = pick(self.link, state, queues, offset, limit)
         window = [member.decode().partition(":")[0] for member in members]
         if not text and label is None:
             return window, len(window)
         fits, wanted = matcher(text), layout.STATUS[state].encode()
-        hashes = self.fields(window, ("status", "origin", "description"))
+        hashes = reads.fields(self.link, window, ("status", "origin", "description"))
         found = [
             job_id
             for job_id, (status, origin, title) in hashes.items()
@@ -132,7 +137,7 @@ class RqDriver(Driver):
         return found, len(window)
 
     def glance(self, ids: Collection[str]) -> list[tuple[str, float]]:
-        hashes = self.fields(ids, ("description", "fq_due")).values()
+        hashes = reads.fields(self.link, ids, ("description", "fq_due")).values()
         return [(title.decode(errors="replace"), float(due)) for title, due in hashes if due]
 
     def purge(self) -> bool:
@@ -156,7 +161,26 @@ class RqDriver(Driver):
         return workers.registered(self.link)
 
     def own_failure(self, job_id: str) -> Failure | None:
-        return foreign.last_failure(self.link, job_id)
+        return workers.last_failure(self.link, job_id)
+
+    def risks(self) -> list[Risk]:
+        with self.link.client() as redis:
+            info = redis.info()  # Hosted servers often forbid CONFIG.
+        found = []
+        if (policy := info.get("maxmemory_policy", "noeviction")) != "noeviction":
+            problem = (
+                f"Redis evicts keys when it is full ({policy}), which can drop jobs or their locks."
+            )
+            fix = "Set `maxmemory-policy noeviction`, or give the queue a Redis of its own."
+            found.append(Risk("eviction", problem, fix))
+        if info.get("aof_enabled") == 0:
+            problem = (
+                "Redis does not persist its writes: "
+                "a crash loses every job since its last snapshot."
+            )
+            fix = "Set `appendonly yes`, with its folder on a disk that lasts."
+            found.append(Risk("persistence", problem, fix))
+        return found
 
     def close(self) -> None:
         self.link.redis.close()
@@ -165,13 +189,3 @@ class RqDriver(Driver):
         with self.link.client() as redis:
             keys = redis.smembers(f"{PREFIX}queues")
         return sorted(key.decode().removeprefix(f"{PREFIX}queue:") for key in keys)
-
-    def fields(self, ids: Iterable[str], names: Sequence[str]) -> dict[str, list[Any]]:
-        found: dict[str, list[Any]] = {}
-        for some in chunks(ids, 5 * CHUNK):
-            found.update(zip(some, self.link.run("jobs", some, names), strict=True))
-        return found
-
-
-def _pairs(values: list[bytes]) -> Iterable[tuple[str, bytes]]:
-    return zip(map(bytes.decode, values[::2]), values[1::2], strict=True)

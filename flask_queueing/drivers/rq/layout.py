@@ -6,10 +6,12 @@ from contextlib import suppress
 from typing import Any
 
 import msgspec
+from msgspec import Raw
 from rq.defaults import RQ_KEY_PREFIX
 from rq.utils import parse_timeout, str_to_date
 
-from ...message import FORMAT, Body, Foreign, State, Stored, encode
+from ...format.payload import FORMAT, Payload, PlainRqJob, encode
+from ...format.stored import State, StoredJob
 
 PREFIX = f"{RQ_KEY_PREFIX}:"
 CENTURY = 100 * 365 * 86400
@@ -39,8 +41,8 @@ def key_of(state: State, queue: str) -> str:
     return f"{PREFIX}{name}:{queue}"
 
 
-def wrap(body: Body) -> str:
-    return (_HEAD + encode(body) + _TAIL).decode()
+def wrap(payload: Raw) -> str:
+    return b"".join([_HEAD, payload, _TAIL]).decode()
 
 
 def unwrap(data: bytes | None) -> bytes | None:
@@ -56,11 +58,11 @@ def pack_traceback(text: str) -> str:
     return base64.b64encode(zlib.compress(text.encode())).decode()
 
 
-def read_jobs(hashes: dict[str, list[Any]]) -> dict[str, Stored]:
+def read_jobs(hashes: dict[str, list[Any]]) -> dict[str, StoredJob]:
     return {job_id: read_job(job_id, values) for job_id, values in hashes.items() if values[0]}
 
 
-def read_job(job_id: str, values: list[Any]) -> Stored:
+def read_job(job_id: str, values: list[Any]) -> StoredJob:
     """Make sense of the `FIELDS` of a job's hash."""
     status, token, queue, data, notes, due, description, timeout, retries, enqueued, ended = values
     state = _STATE.get(status, "delayed")
@@ -68,20 +70,20 @@ def read_job(job_id: str, values: list[Any]) -> Stored:
     if (payload := unwrap(data)) is None:
         title = title.partition("(")[0]  # the rest of RQ's description is the arguments
         payload = encode(
-            Body(FORMAT, title, msgspec.Raw(b"{}"), foreign=_foreign(timeout, retries))
+            Payload(FORMAT, title, msgspec.Raw(b"{}"), foreign=_foreign(timeout, retries))
         )
     if due is None or (state == "failed" and not notes):
         due = 0
         with suppress(ValueError):
             due = str_to_date(ended or enqueued).timestamp()
     token = token.decode() if token and state == "running" else ""
-    return Stored(
+    return StoredJob(
         job_id, (queue or b"").decode(), payload, notes or b"", token, float(due), state, title
     )
 
 
-def _foreign(timeout: bytes | None, retries_left: bytes | None) -> Foreign:
+def _foreign(timeout: bytes | None, retries_left: bytes | None) -> PlainRqJob:
     try:
-        return Foreign(parse_timeout((timeout or b"180").decode()), int(retries_left or 0))
+        return PlainRqJob(parse_timeout((timeout or b"180").decode()), int(retries_left or 0))
     except Exception:
-        return Foreign(180, 0)  # RQ will fail to read the job too, and that gets reported.
+        return PlainRqJob(180, 0)  # RQ will fail to read the job too, and that gets reported.

@@ -33,6 +33,8 @@ def _script(name: str) -> tuple[bytes, bytes]:
 
 
 class Link:
+    """Runs scripts and commands on one Redis server."""
+
     def __init__(self, url: str) -> None:
         parts = urlsplit(url)
         self.address = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
@@ -69,6 +71,11 @@ class Link:
             raise
         self._idle.append((os.getpid(), connection))
         return reply
+
+    def now(self) -> float:
+        with self.client() as client:
+            seconds, microseconds = client.time()
+        return float(seconds + microseconds / 1e6)
 
     def each(self, commands: Iterable[tuple[Any, ...]]) -> list[Any]:
         """Run commands in one round trip."""

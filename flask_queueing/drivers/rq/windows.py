@@ -2,57 +2,51 @@
 
 import heapq
 from itertools import islice
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from ...message import State
+from ...format.stored import State
 from ..base import ENDED, KEPT
 from .layout import PREFIX, key_of
-
-if TYPE_CHECKING:
-    from .driver import RqDriver
+from .link import Link
 
 
-def sizes(driver: "RqDriver", places: list[tuple[str, State]]) -> list[int]:
-    now = driver.now()
+def sizes(link: Link, places: list[tuple[str, State]]) -> list[int]:
+    now = link.now()
 
     def measure(queue: str, state: State) -> tuple[Any, ...]:
         if state in KEPT:
             return "ZCOUNT", key_of(state, queue), now, "+inf"
         return "LLEN" if state == "queued" else "ZCARD", key_of(state, queue)
 
-    return driver.link.each(measure(*place) for place in places)
+    return link.each(measure(*place) for place in places)
 
 
-def labelled(driver: "RqDriver", state: State, label: str, offset: int, limit: int) -> list[bytes]:
+def labelled(link: Link, state: State, label: str, offset: int, limit: int) -> list[bytes]:
     command, key = "ZREVRANGE" if state in ENDED else "ZRANGE", f"{PREFIX}fq:label:{label}"
-    return list(*driver.link.each([(command, key, offset, offset + limit - 1)]))
+    return list(*link.each([(command, key, offset, offset + limit - 1)]))
 
 
-def in_turn(
-    driver: "RqDriver", state: State, queues: list[str], offset: int, limit: int
-) -> list[bytes]:
+def in_turn(link: Link, state: State, queues: list[str], offset: int, limit: int) -> list[bytes]:
     command, ranges = "LRANGE" if state == "queued" else "ZRANGE", []
-    for key, size in _filled(driver, state, queues):
+    for key, size in _filled(link, state, queues):
         if (taken := min(size - offset, limit)) > 0:
             ranges.append((command, key, offset, offset + taken - 1))
             limit -= taken
         offset = max(offset - size, 0)
-    return [member for members in driver.link.each(ranges) for member in members]
+    return [member for members in link.each(ranges) for member in members]
 
 
-def latest(
-    driver: "RqDriver", state: State, queues: list[str], offset: int, limit: int
-) -> list[bytes]:
-    filled = _filled(driver, state, queues)
+def latest(link: Link, state: State, queues: list[str], offset: int, limit: int) -> list[bytes]:
+    filled = _filled(link, state, queues)
     # With one registry, Redis can skip to the window. With more, they have to be merged.
     skip = offset if len(filled) == 1 else 0
-    with driver.link.client() as redis, redis.pipeline(transaction=False) as pipeline:
+    with link.client() as redis, redis.pipeline(transaction=False) as pipeline:
         for key, size in filled:
             pipeline.zrevrange(key, skip, min(offset + limit, size) - 1, withscores=True)
         merged = heapq.merge(*pipeline.execute(), key=lambda entry: -entry[1])
     return [member for member, _ in islice(merged, offset - skip, offset - skip + limit)]
 
 
-def _filled(driver: "RqDriver", state: State, queues: list[str]) -> list[tuple[str, int]]:
-    found = zip(queues, sizes(driver, [(queue, state) for queue in queues]), strict=True)
+def _filled(link: Link, state: State, queues: list[str]) -> list[tuple[str, int]]:
+    found = zip(queues, sizes(link, [(queue, state) for queue in queues]), strict=True)
     return [(key_of(state, queue), size) for queue, size in found if size]

@@ -1,15 +1,18 @@
-"""Our workers in RQ's registry, and RQ's workers in our lists."""
+"""Our workers in RQ's registry, and what RQ's own workers have left there."""
 
 import sys
 from datetime import UTC, datetime
 from typing import TypeVar
 
 from rq import SimpleWorker, Worker, worker_registration
+from rq.job import Job
+from rq.results import Result
 from rq.serializers import JSONSerializer
 from rq.utils import utcformat
 from rq.version import VERSION
 
-from ...presence import WorkerInfo
+from ...format.failures import Failure
+from ...format.presence import WorkerInfo
 from .link import Link
 
 W = TypeVar("W", bound=SimpleWorker)
@@ -73,3 +76,13 @@ def registered(link: Link) -> list[WorkerInfo]:
         for worker in workers
         if worker.birth_date and worker.last_heartbeat
     ]
+
+
+def last_failure(link: Link, job_id: str) -> Failure | None:
+    """The traceback of a job that RQ itself has failed."""
+    with link.client() as redis:
+        result = Result.fetch_latest(Job(job_id, connection=redis, serializer=JSONSerializer))
+    if result is None or not result.exc_string:
+        return None
+    kind, _, message = result.exc_string.strip().rpartition("\n")[2].partition(": ")
+    return Failure(kind, message, result.exc_string)

@@ -18,6 +18,8 @@ _LONGEST_PAUSE = 6  # seconds after which a server frees the row locks of a froz
 
 
 class Dialect:
+    """What one kind of database can do, and how its SQL is spelt."""
+
     begin: str
     on_connect: tuple[str, ...] = ()
     clock: sa.ColumnElement[float]

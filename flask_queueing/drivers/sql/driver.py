@@ -9,9 +9,10 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import sqlalchemy as sa
+from sqlalchemy.orm import Session
 
-from ...batching import chunks
-from ...message import Message, State, Stored
+from ...format.stored import NewJob, State, StoredJob
+from ...support.chunks import chunks
 from ..base import ENDED, KEPT, Driver, Poll, Transaction, matcher
 from .link import Link
 from .session import LONGEST_LIST, SqlSession
@@ -27,6 +28,8 @@ _AFTER_ALL = "\U0010ffff"  # sorts after any text that could follow a prefix
 
 
 class SqlDriver(Driver):
+    """Keeps jobs and records in tables of one database, beside the app's own."""
+
     def __init__(self, engine: sa.Engine, tables: Tables) -> None:
         self.link = Link(engine)
         self.address = self.link.address
@@ -45,20 +48,20 @@ class SqlDriver(Driver):
 
         return self._use(run, atomic=True, within=within)
 
-    def push(self, messages: Sequence[Message], within: sa.Connection | None = None) -> None:
-        self._use(lambda session: session.push(messages), atomic=len(messages) > 1, within=within)
+    def push(self, jobs: Sequence[NewJob], within: sa.Connection | None = None) -> None:
+        self._use(lambda session: session.push(jobs), atomic=len(jobs) > 1, within=within)
 
     def poll(self) -> Poll:
         rows = self._select(self._sql.poll, planned=True)
         waits = {queue: wait for queue, wait, _ in rows if queue is not None}
         return Poll(waits, next((control for queue, _, control in rows if queue is None), None))
 
-    def claim(self, queue: str, limit: int, token: str) -> list[Stored]:
+    def claim(self, queue: str, limit: int, token: str) -> list[StoredJob]:
         # One statement needs a transaction only for the planner, and only for many rows.
         dialect = self.dialect
         atomic = not dialect.updates_return_rows or (dialect.plans_by_statistics and limit > 1)
 
-        def claim(connection: sa.Connection) -> list[Stored]:
+        def claim(connection: sa.Connection) -> list[StoredJob]:
             return SqlSession(connection, self._sql, dialect).claim(queue, limit, token)
 
         return self.link.run(claim, atomic=atomic, repeatable=atomic)
@@ -83,7 +86,7 @@ class SqlDriver(Driver):
         }
         return dict(self._select(self._sql.scan[reverse], window))
 
-    def jobs(self, ids: Collection[str]) -> dict[str, Stored]:
+    def jobs(self, ids: Collection[str]) -> dict[str, StoredJob]:
         return self._use(lambda session: session.jobs(ids))
 
     def match(self, prefix: str, limit: int) -> list[str]:
@@ -150,6 +153,10 @@ class SqlDriver(Driver):
                 expired = (jobs.c.state == state) & (jobs.c.queue == queue) & (jobs.c.due <= clock)
                 most = max(most, self._delete_some(jobs.c.id, expired))
         return most == _PURGE
+
+    def connection_of(self, session: Session) -> sa.Connection:
+        """The connection that one of the app's sessions has to this database."""
+        return session.connection(bind_arguments={"bind": self.link.app_engine})
 
     def insert_once(self, name: str, within: sa.Connection) -> bool:
         with self.link.joining():

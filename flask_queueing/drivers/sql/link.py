@@ -37,9 +37,8 @@ class Link:
         self.dialect = dialect_of(app_engine)
         self.address = url.set(query={}).render_as_string(hide_password=True)
         self.in_memory = app_engine.name == "sqlite" and (url.database or ":memory:") == ":memory:"
-        if (
-            self.in_memory
-        ):  # The app's one connection is the database. Work inside what it has open.
+        if self.in_memory:
+            # The app's one connection is the database, so work inside what it has open.
             self._begin, self._commit = "SAVEPOINT queue", "RELEASE queue"
             self._rollback = ["ROLLBACK TO queue", self._commit]
         else:
@@ -125,7 +124,8 @@ class Link:
             pool = sa.NullPool(partial(_Borrowed, app))  # type: ignore[arg-type]
         else:
             pool = app.pool.recreate()
-            pool._reset_on_return = sa.pool.reset_none  # `run` leaves nothing to roll back.
+            # `run` leaves nothing to roll back.
+            pool._reset_on_return = sa.pool.reset_none  # noqa: SLF001
             sa.event.listen(pool, "connect", self._use_autocommit)
         engine = sa.Engine(pool, app.dialect, app.url, hide_parameters=True)
         engine.update_execution_options(**app.get_execution_options())

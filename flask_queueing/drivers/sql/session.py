@@ -9,9 +9,11 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from ...batching import chunks
-from ...message import Message, Stored, encode
-from ..base import CONTROL, KEPT, Change, Move
+from ...format.payload import encode
+from ...format.presence import CONTROL
+from ...format.stored import NewJob, StoredJob
+from ...support.chunks import chunks
+from ..base import KEPT, Change, Move
 from .dialects import Dialect
 from .statements import Statements
 from .tables import WAITING, stored_state
@@ -22,6 +24,8 @@ _LARGE = 20_000  # bytes
 
 
 class SqlSession:
+    """Runs the queue's statements on one connection. With `locking`, reads lock their rows."""
+
     def __init__(
         self, connection: sa.Connection, sql: Statements, dialect: Dialect, *, locking: bool = False
     ) -> None:
@@ -50,7 +54,7 @@ class SqlSession:
             found.update((name, value) for name, value in self._execute(select, {"names": names}))
         return found
 
-    def jobs(self, ids: Collection[str]) -> dict[str, Stored]:
+    def jobs(self, ids: Collection[str]) -> dict[str, StoredJob]:
         select, found = self._sql.lock_jobs if self._locking else self._sql.jobs, {}
         for some in chunks(sorted(ids), LONGEST_LIST):
             for row in self._execute(select, {"ids": some}).all():
@@ -58,12 +62,12 @@ class SqlSession:
                 if state == WAITING:
                     state = "delayed" if ahead else "queued"
                 if ahead or state not in KEPT:
-                    found[job_id] = Stored(
+                    found[job_id] = StoredJob(
                         job_id, queue, payload, notes or b"", token, due, state, title
                     )
         return found
 
-    def claim(self, queue: str, limit: int, token: str) -> list[Stored]:
+    def claim(self, queue: str, limit: int, token: str) -> list[StoredJob]:
         sql, values = self._sql, {"from_queue": queue, "most": limit, "owner": token}
         rows: Sequence[Any] = ()
         if self._dialect.updates_return_rows:
@@ -72,19 +76,21 @@ class SqlSession:
             self._execute(sql.take, {"ids": ids, "owner": token})
             rows = self._execute(sql.taken, {"ids": ids}).all()
         return [
-            Stored(job_id, queue, payload, notes or b"", token, due)
+            StoredJob(job_id, queue, payload, notes or b"", token, due)
             for job_id, payload, notes, due in sorted(rows, key=itemgetter(3, 0))
         ]
 
-    def push(self, messages: Sequence[Message]) -> None:
+    def push(self, jobs: Sequence[NewJob]) -> None:
         # Sending an array costs more for each byte, so large payloads go one by one.
-        size = sum(len(message.body.args) for message in messages)
-        if self._sql.insert_one and (len(messages) == 1 or size > _LARGE * len(messages)):
-            for message in messages:
-                self._sql.insert_one(self._connection, [_row(message, "delay", 0)])
-        elif messages:
-            for some in chunks(messages, _ROWS_PER_INSERT):
-                self._sql.insert_many(self._connection, [_row(m, "due", self._now) for m in some])
+        size = sum(len(job.payload) for job in jobs)
+        if self._sql.insert_one and (len(jobs) == 1 or size > _LARGE * len(jobs)):
+            for job in jobs:
+                self._sql.insert_one(self._connection, [_row(job, "delay", 0)])
+        elif jobs:
+            for some in chunks(jobs, _ROWS_PER_INSERT):
+                self._sql.insert_many(
+                    self._connection, [_row(job, "due", self._now) for job in some]
+                )
             self._notify()
 
     def apply(self, change: Change) -> None:
@@ -93,7 +99,7 @@ class SqlSession:
         for move in change.moves:
             if move.state is None:
                 deleted.append(move.job)
-            elif move.front and move.notes is None:
+            elif move.front and move.status is None:
                 returned.append(move.job)
             else:
                 moved.append(self._moved(move))
@@ -133,7 +139,7 @@ class SqlSession:
             "token": job.token if move.state == "running" else "",
             "due": job.due if move.front else self._now + move.delay,
             "label": move.label or None,
-            "notes": encode(move.notes) if move.notes else job.raw_notes,
+            "notes": encode(move.status) if move.status else job.raw_status,
         }
 
     def _wake(self, label: str, count: int) -> bool:
@@ -147,19 +153,19 @@ class SqlSession:
             self._execute(self._sql.notify)
 
 
-def _row(message: Message, time_field: str, base: float) -> dict[str, Any]:
+def _row(job: NewJob, time_field: str, base: float) -> dict[str, Any]:
     return {
-        "id": message.id,
-        "queue": message.queue,
-        "state": "running" if message.token else WAITING,
-        "token": message.token,
-        "title": message.title,
-        "payload": encode(message.body),
-        time_field: base + message.delay,
+        "id": job.id,
+        "queue": job.queue,
+        "state": "running" if job.token else WAITING,
+        "token": job.token,
+        "title": job.title,
+        "payload": bytes(job.payload),
+        time_field: base + job.delay,
     }
 
 
-def _by_token(jobs: Iterable[Stored]) -> Iterator[dict[str, Any]]:
+def _by_token(jobs: Iterable[StoredJob]) -> Iterator[dict[str, Any]]:
     groups = defaultdict(list)
     for job in jobs:
         groups[job.token].append(job.id)

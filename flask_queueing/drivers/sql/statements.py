@@ -2,13 +2,16 @@
 
 import sqlalchemy as sa
 
-from ..base import CLAIM_BYTES, CONTROL
+from ...format.presence import CONTROL
+from ..base import CLAIM_BYTES
 from .bulk import InsertArrays, Prepared, UpdateArrays, UpdateRows
 from .dialects import Dialect
 from .tables import WAITING, Tables
 
 
 class Statements:
+    """Each statement is built here once, because building one costs more than running it."""
+
     def __init__(self, tables: Tables, dialect: Dialect, engine: sa.Engine) -> None:
         jobs, records, clock = tables.jobs, tables.records, dialect.clock
         j, r = jobs.c, records.c

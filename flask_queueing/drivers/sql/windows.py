@@ -5,7 +5,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from ...message import State
+from ...format.stored import State
 from ..base import ENDED, KEPT
 from .dialects import Dialect
 from .statements import earliest_per_queue

@@ -1,0 +1,1 @@
+"""What the queue knows about one Flask app: its settings, its database and its stores."""

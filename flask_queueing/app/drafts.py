@@ -1,0 +1,163 @@
+"""From what a user dispatches to its stored form.
+
+There are two stages, because a new model has no key until its session is flushed. A draft takes
+the arguments as they are at dispatch, and `build` fills in the keys later.
+"""
+
+import time
+from datetime import datetime
+
+import msgspec
+from msgspec import Raw
+
+from ..errors import DispatchError, checked
+from ..format.codec import Packer
+from ..format.payload import FORMAT, Payload, encode
+from ..format.plans import Plan
+from ..format.shapes import NO_TYPES
+from ..format.stored import NewJob
+from ..jobs.base import Queueable
+from ..jobs.flows import Chain, Flow
+from ..jobs.options import Defaults, queue_name
+from ..jobs.spec import spec_of
+from ..support import units
+from ..support.ids import digest, new_id
+from .carriers import capture_values
+from .runtime import Runtime
+
+_STOCK_TIMEOUT = Defaults().timeout  # for a stock `rq worker`, which has no flags of ours
+_MODELS_IN_TITLE = 20
+_LONGEST_TITLE = 255
+
+
+class JobDraft:
+    """One job, with its arguments as they were at dispatch."""
+
+    __slots__ = (
+        "_args", "_context", "_delay", "_job", "_packer", "_queue", "_runtime", "_spec", "id",
+    )  # fmt: skip
+
+    def __init__(
+        self,
+        runtime: Runtime,
+        job: Queueable,
+        queue: str | None = None,
+        delay: units.Duration | datetime | None = None,
+    ) -> None:
+        self._spec = spec = spec_of(type(job))
+        self.id, self._runtime, self._job = new_id(), runtime, job
+        self._queue, self._delay = spec.options.queue, spec.options.delay or 0
+        if queue is not None:
+            self._queue = checked(DispatchError, "The queue", queue_name, queue)
+        if delay is not None:
+            self._delay = checked(DispatchError, "The delay", _from_now, delay)
+        self._packer = Packer(spec.arguments.types, runtime.database)
+        self._args = self._packer.pack_fields(spec.label, spec.arguments.read(job))
+        self._context = b""
+        carriers = runtime.registered.carriers
+        if carriers and (values := capture_values(carriers)):
+            self._context = Packer(NO_TYPES, runtime.database).encode("context", values)
+
+    @property
+    def ready(self) -> bool:
+        """Whether all of its models have their keys."""
+        return not (self._packer.models and self._packer.awaits_keys)
+
+    def build(self) -> NewJob:
+        options, title = self._spec.options, self._spec.label
+        if self._packer.models:
+            models = self._packer.finish()
+            if not options.encrypted:
+                title = " ".join([title, *models[:_MODELS_IN_TITLE]])
+                title = title[:_LONGEST_TITLE].replace("\0", "")
+        payload = Raw(encode(self._payload()))
+        delay = max(self._delay, options.debounce or 0)
+        timeout = options.timeout or _STOCK_TIMEOUT
+        return NewJob(self.id, self._queue, title, payload, timeout, delay)
+
+    def _payload(self) -> Payload:
+        runtime, spec, options = self._runtime, self._spec, self._spec.options
+        args, carried = encode(self._args), self._context
+        if (size := len(args) + len(carried)) > runtime.settings.max_payload:
+            raise DispatchError(
+                f"{spec.label} has {size:,} bytes of arguments, and the limit is "
+                f"{runtime.settings.max_payload:,}. Pass a key, or raise QUEUE_MAX_PAYLOAD."
+            )
+        if options.encrypted:
+            args, carried = runtime.cipher.seal(args), carried and runtime.cipher.seal(carried)
+        payload = Payload(FORMAT, spec.name, Raw(args), self._packer.typed, options.encrypted)
+        if carried:
+            payload.context = Raw(carried)
+        if spec.has_unique_id or options.unique or options.debounce:
+            payload.unique = f"{'debounce' if options.debounce else 'unique'}:{self._unique_key()}"
+            payload.unique_for, payload.debounce = options.unique_for, bool(options.debounce)
+        if (limit := options.retry_until) is not None:
+            if callable(limit):
+                limit = self._job.retry_until(*spec.leading_arguments(self._job))
+            payload.retry_for = checked(DispatchError, "The retry_until", _from_now, limit)
+            if isinstance(limit, datetime):
+                payload.retry_until = limit.timestamp()
+        return payload
+
+    def _unique_key(self) -> str:
+        job, spec = self._job, self._spec
+        if not spec.has_unique_id:
+            return digest(spec.name, msgspec.json.encode(self._args, order="sorted"))
+        if (key := job.unique_id(*spec.leading_arguments(job))) is None:
+            raise DispatchError(f"{spec.label}.unique_id() returned None. Return a key.")
+        return digest(spec.name, key)
+
+
+class FlowDraft:
+    """A chain or a batch, with a draft for each of its parts."""
+
+    def __init__(
+        self,
+        runtime: Runtime,
+        flow: Flow,
+        queue: str | None,
+        delay: units.Duration | datetime | None,
+    ) -> None:
+        self.id, self._flow = new_id(), flow
+        self._members: list[Draft] = []
+        for member in flow.members:
+            self._members.append(draft(runtime, member, queue, delay))
+            if isinstance(flow, Chain):
+                delay = None  # Only its first step is held back.
+        self._callbacks = {name: draft(runtime, job, queue) for name, job in flow.callbacks.items()}
+
+    @property
+    def ready(self) -> bool:
+        return all(part.ready for part in [*self._members, *self._callbacks.values()])
+
+    def build(self) -> Plan:
+        callbacks = {name: part.build() for name, part in self._callbacks.items()}
+        return self._flow.plan(self.id, [part.build() for part in self._members], callbacks)
+
+
+Draft = JobDraft | FlowDraft
+
+
+def draft(
+    runtime: Runtime,
+    item: object,
+    queue: str | None = None,
+    delay: units.Duration | datetime | None = None,
+) -> Draft:
+    """`delay` holds back the jobs that a flow starts with."""
+    if isinstance(item, Queueable):
+        return JobDraft(runtime, item, queue, delay)
+    if isinstance(item, Flow):
+        return FlowDraft(runtime, item, queue, delay)
+    raise DispatchError(
+        f"A {type(item).__name__} cannot be queued. Pass a job such as SendInvoice(order), "
+        "function.bind(...), a Chain or a Batch."
+    )
+
+
+def _from_now(value: object) -> float:
+    if not isinstance(value, datetime):
+        return units.seconds(value)
+    if value.utcoffset() is None:
+        raise ValueError("the datetime has no time zone; use datetime.now(UTC), or a timedelta")
+    return units.seconds(max(value.timestamp() - time.time(), 0))

@@ -1,0 +1,72 @@
+"""From a stored payload back to a job, and a result to its stored form and back."""
+
+from typing import Any
+
+import msgspec
+
+from ..errors import DispatchError, UnknownJob, UnreadableJob
+from ..format.codec import Packer, Unpacker, decode_fields
+from ..format.payload import FORMAT, Payload
+from ..format.shapes import NO_TYPES, Types
+from ..jobs.base import Queueable
+from ..jobs.spec import Spec, specs
+from .runtime import Runtime
+
+
+def find_spec(payload: Payload) -> Spec:
+    if not payload.job:
+        raise UnreadableJob("The payload is damaged: it is not a job.")
+    if payload.format > FORMAT:
+        raise UnknownJob(f"The payload has format {payload.format}. Upgrade flask-queueing.")
+    if (spec := specs.get(payload.job)) is None:
+        raise UnknownJob(
+            f"No job is called {payload.job!r}. Import its module at start-up "
+            "(see QUEUE_DISCOVER); "
+            f"if the class was renamed or moved, give it job_name = {payload.job!r}."
+        )
+    return spec
+
+
+def restore_job(
+    runtime: Runtime, spec: Spec, payload: Payload, *, lenient: bool = False
+) -> Queueable:
+    """With `lenient`, a deleted model reads as None."""
+    unpacker = None
+    if payload.typed:
+        unpacker = Unpacker(spec.arguments.types, runtime.database, lenient=lenient)
+    job: Queueable = spec.arguments.build(spec.cls, _read(runtime, payload, payload.args, unpacker))
+    return job
+
+
+def restore_context(runtime: Runtime, payload: Payload) -> dict[str, Any]:
+    return _read(
+        runtime, payload, payload.context, Unpacker(NO_TYPES, runtime.database, lenient=True)
+    )
+
+
+def pack_result(runtime: Runtime, spec: Spec, value: object) -> str:
+    data = Packer(_result_types(spec), runtime.database).encode(spec.label, {"result": value})
+    if len(data) > runtime.settings.max_payload:
+        raise DispatchError(f"The result of {spec.label} is over QUEUE_MAX_PAYLOAD.")
+    return (runtime.cipher.seal(data) if spec.options.encrypted else data).decode()
+
+
+def restore_result(runtime: Runtime, payload: Payload, result: str) -> Any:
+    spec = specs.get(payload.job)
+    unpacker = Unpacker(_result_types(spec) if spec else NO_TYPES, runtime.database, lenient=True)
+    return _read(runtime, payload, result.encode(), unpacker)["result"]
+
+
+def _result_types(spec: Spec) -> Types:
+    return Types.of(spec.arguments.handler)
+
+
+def _read(
+    runtime: Runtime, payload: Payload, data: Any, unpacker: Unpacker | None
+) -> dict[str, Any]:
+    try:
+        fields = decode_fields(runtime.cipher.open(bytes(data)) if payload.encrypted else data)
+        return unpacker.unpack_fields(fields) if unpacker else fields
+    except (msgspec.DecodeError, ValueError, TypeError, IndexError, ArithmeticError) as error:
+        # Not chained, because such errors quote the value.
+        raise UnreadableJob(f"The payload's values are damaged ({type(error).__name__}).") from None

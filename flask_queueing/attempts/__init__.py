@@ -1,0 +1,1 @@
+"""Running one attempt at a job, and deciding what its ending means."""

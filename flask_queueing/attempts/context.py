@@ -1,0 +1,118 @@
+"""Calling a job's `handle`: with its middleware, its services and its commit."""
+
+import inspect
+import math
+from collections.abc import Callable, Iterable
+from enum import Enum, auto
+from functools import partial
+from typing import Any
+
+from ..admin.admin import Admin
+from ..app.drafts import Draft, draft
+from ..app.runtime import Runtime
+from ..errors import DefinitionError, QueueError
+from ..format.payload import Payload
+from ..format.plans import Plan
+from ..jobs.base import Dispatchable, Queueable
+from ..jobs.info import BatchInfo
+from ..jobs.interrupts import Fail, Release
+from ..jobs.spec import Spec
+from .awaiting import resolve
+
+
+class Stage(Enum):
+    """How far a job has got. What an error means depends on where it was raised."""
+
+    LOADING = auto()
+    MIDDLEWARE = auto()
+    HANDLING = auto()
+
+
+class JobContext:
+    """A job while it runs. `self.attempt`, `self.progress()` and the like are answered here.
+
+    `Attempt` builds on it for a claimed job, and `DirectCall` for `dispatch_sync`.
+    """
+
+    # These defaults are on the class, because most jobs never change them.
+    job: Any = None
+    stage = Stage.LOADING
+    result: Any = None
+    progress: tuple[float, float] | None = None
+    members: tuple[Plan, ...] = ()  # the jobs that it adds to its batch
+    _member_drafts: list[Draft] | None = None
+
+    runtime: Runtime
+    connection_name: str
+    job_id: str
+    payload: Payload
+    number: int
+
+    def call(self, job: Queueable, spec: Spec) -> None:
+        """If a middleware skips the job, `stage` never reaches `HANDLING`."""
+        self.job, self.stage = job, Stage.MIDDLEWARE
+        leading = spec.leading_arguments(job)
+        layers = [*self.runtime.registered.middleware, *job.middleware(*leading)]
+        if not layers:
+            self._handle(spec, leading)
+            return
+        call_next: Callable[[], Any] = partial(self._handle, spec, leading)
+        for layer in reversed(layers):
+            if inspect.iscoroutinefunction(layer):
+                problem = "A middleware cannot be async. A plain one wraps async handlers too."
+                raise Fail(DefinitionError(problem))
+            call_next = partial(layer, job, call_next)
+        call_next()
+        self.commit()
+
+    def enter_handle(self) -> None:
+        """The middleware has let the job through."""
+        self.stage = Stage.HANDLING
+
+    def commit(self) -> None:
+        if session := self.runtime.session():
+            session.commit()
+
+    def rollback(self) -> None:
+        if session := self.runtime.session():
+            session.rollback()
+
+    def report_progress(self, done: float, total: float) -> None:
+        if not (math.isfinite(done) and math.isfinite(total)):
+            raise ValueError("progress() takes two finite numbers.")
+        self.progress = float(done), float(total)
+
+    def find_batch(self) -> BatchInfo | None:
+        if not self.payload.batch:
+            return None
+        return Admin(self.runtime, self.connection_name).find_batch(self.payload.batch)
+
+    def add_to_batch(self, jobs: Iterable[Dispatchable]) -> None:
+        if not (self.payload.parent and self.payload.batch):
+            raise QueueError("Only a member of a batch can add to it.")
+        if self._member_drafts is None:
+            self._member_drafts = []
+        self._member_drafts.extend(draft(self.runtime, job) for job in jobs)
+
+    def _handle(self, spec: Spec, leading: tuple[Any, ...]) -> Any:
+        """The commit is in here, so that a middleware's lock covers it."""
+        self.enter_handle()
+        try:
+            services = self.runtime.services.supply(spec.needs) if spec.needs.resolved else {}
+            self.result = resolve(self.job.handle(*leading, **services))
+            if self._member_drafts:
+                self._build_members(self._member_drafts)
+        except Release:
+            self.commit()
+            raise
+        except BaseException:
+            self.rollback()
+            raise
+        self.commit()
+        return self.result
+
+    def _build_members(self, drafts: list[Draft]) -> None:
+        """This comes before the commit, because a member may be refused."""
+        if session := self.runtime.session():
+            session.flush()
+        self.members = tuple(member.build() for member in drafts)

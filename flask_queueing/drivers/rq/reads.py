@@ -1,0 +1,24 @@
+"""Reading records, and the fields of jobs, from Redis."""
+
+from collections.abc import Collection, Iterable, Sequence
+from typing import Any
+
+from ...support.chunks import chunks
+from .link import CHUNK, Link
+
+
+def records(link: Link, keys: Collection[str]) -> dict[str, bytes]:
+    return pairs(link.run("read", list(keys)))
+
+
+def fields(link: Link, ids: Iterable[str], names: Sequence[str]) -> dict[str, list[Any]]:
+    """The values of these fields, for each of these jobs."""
+    found: dict[str, list[Any]] = {}
+    for some in chunks(ids, 5 * CHUNK):
+        found.update(zip(some, link.run("jobs", some, names), strict=True))
+    return found
+
+
+def pairs(reply: list[bytes]) -> dict[str, bytes]:
+    """A script gives a mapping as a flat list: a name, its value, the next name, and so on."""
+    return dict(zip(map(bytes.decode, reply[::2]), reply[1::2], strict=True))

@@ -1,0 +1,121 @@
+"""How an attempt ended. Each kind of ending is a class, and `kind` is the word that users see."""
+
+from typing import ClassVar
+
+from msgspec import Struct
+
+from .failures import Failure
+from .plans import Plan
+from .stored import StoredJob
+
+
+class Done(Struct, tag=True, array_like=True):
+    """The job ran and committed."""
+
+    kind: ClassVar[str] = "done"
+    keep_for: float | None = None
+    result: str = ""
+    members: tuple[Plan, ...] = ()  # the jobs that it adds to its batch
+
+
+class Skipped(Struct, tag=True, array_like=True):
+    """The job was dropped on purpose: by middleware, by `debounce`, or for a missing model."""
+
+    kind: ClassVar[str] = "skipped"
+    keep_for: float | None = None
+
+
+class Retry(Struct, tag=True, array_like=True):
+    """The attempt used a try, and another follows. After `release()` there is no failure."""
+
+    kind: ClassVar[str] = "retry"
+    delay: float
+    failure: Failure | None = None
+
+
+class Failed(Struct, tag=True, array_like=True):
+    """The job has failed for good."""
+
+    kind: ClassVar[str] = "failed"
+    failure: Failure
+    has_hook: bool = False  # Its `failed()` has to run.
+
+
+class HookRaised(Struct, tag=True, array_like=True):
+    """A call of `failed()` went wrong. It is not tried again."""
+
+    kind: ClassVar[str] = "failed"
+    failure: Failure
+
+
+class Cancelled(Struct, tag=True, array_like=True):
+    """Someone cancelled the job, or the batch that it is in."""
+
+    kind: ClassVar[str] = "cancelled"
+
+
+class Blocked(Struct, tag=True, array_like=True):
+    """A lock or a limit holds the job back. It uses no try."""
+
+    kind: ClassVar[str] = "waiting"
+    wait_list: str
+    delay: float | None = None  # None means that it waits until a lock is released.
+
+
+class Postponed(Struct, tag=True, array_like=True):
+    """A store or the app's database was away before `handle` began. It uses no try."""
+
+    kind: ClassVar[str] = "waiting"
+    delay: float
+    failure: Failure | None = None
+
+
+class NotUnderstood(Struct, tag=True, array_like=True):
+    """This code cannot read the job, and leaves it to a worker with newer code. It uses no try."""
+
+    kind: ClassVar[str] = "waiting"
+    delay: float
+    failure: Failure
+
+
+class Returned(Struct, tag=True, array_like=True):
+    """The job never started, or was stopped through no fault of its own. It uses no try."""
+
+    kind: ClassVar[str] = "returned"
+    solo: bool = False  # From now on, it must be claimed alone.
+
+
+class EndedByRq(Struct, tag=True, array_like=True):
+    """A plain RQ job ran, and RQ's own code has stored its ending."""
+
+    failure: Failure | None = None
+
+    @property
+    def kind(self) -> str:
+        return "failed" if self.failure else "done"
+
+
+Waiting = Blocked | Postponed | NotUnderstood
+Outcome = Done | Skipped | Retry | Failed | HookRaised | Cancelled | Waiting | Returned | EndedByRq
+
+
+class Ending(Struct, array_like=True):
+    """An outcome, with what was observed during its attempt."""
+
+    outcome: Outcome
+    started: float = 0  # Zero means that nobody saw the attempt start.
+    seconds: float = 0
+    progress: tuple[float, float] | None = None
+    took_its_turn: bool = False  # It got past the lock or the limit that it had waited for.
+
+    @property
+    def kind(self) -> str:
+        return self.outcome.kind
+
+    @property
+    def failure(self) -> Failure | None:
+        return getattr(self.outcome, "failure", None)
+
+
+Ended = tuple[StoredJob, Ending]
+RETURNED = Ending(Returned())

@@ -1,0 +1,77 @@
+"""A job's payload: what to run, and with which arguments.
+
+A payload is encoded once, at dispatch. From then on it travels as bytes, so that the fields which
+a later release adds pass through this one unharmed.
+"""
+
+import msgspec
+from msgspec import Raw, Struct
+
+from ..support.naming import short_name
+from .failures import Failure
+
+FORMAT = 1
+
+encode = msgspec.json.Encoder().encode
+
+
+class Hook(Struct):
+    """Marks a payload as the call of another job's `failed()`."""
+
+    job_id: str
+    attempt: int
+    failure: Failure
+
+
+class PlainRqJob(Struct):
+    """Marks a job that RQ enqueued by itself. The Redis driver adds this as it reads the job."""
+
+    timeout: float | None
+    retries_left: int
+
+
+class Payload(Struct, omit_defaults=True, gc=False):
+    """The fields of a payload that this release knows."""
+
+    format: int
+    job: str
+    args: Raw
+    typed: bool = False  # `args` holds tagged values; see `codec`.
+    encrypted: bool = False  # `args` and `context` are tokens; see `crypto`.
+    context: Raw = Raw()
+    unique: str = ""  # the key of its unique lock
+    unique_for: float | None = None
+    debounce: bool = False
+    retry_until: float | None = None  # a moment
+    retry_for: float | None = None  # seconds from the first attempt
+    parent: str = ""  # the key of the chain or batch that waits for it
+    batch: str = ""  # the nearest batch around it, or the one that it is a callback of
+    hook: Hook | None = None
+    foreign: PlainRqJob | None = None
+
+    @property
+    def name(self) -> str:
+        return short_name(self.job)
+
+
+_decode = msgspec.json.Decoder(Payload).decode
+_split_into_fields = msgspec.json.Decoder(dict[str, Raw]).decode
+
+
+def decode_payload(data: bytes | Raw) -> Payload:
+    """A damaged payload reads as a job that has no name."""
+    try:
+        return _decode(data)
+    except (msgspec.DecodeError, ValueError, RecursionError):
+        return Payload(FORMAT, "", Raw(b"null"))
+
+
+def amend(data: bytes | Raw, **changes: object) -> Raw:
+    """Set some fields of a payload, and keep all others as they are. An empty value removes one."""
+    fields: dict[str, object] = dict(_split_into_fields(data))
+    for name, value in changes.items():
+        if value:
+            fields[name] = value
+        else:
+            fields.pop(name, None)
+    return Raw(encode(fields))

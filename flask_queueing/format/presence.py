@@ -1,0 +1,52 @@
+"""What workers say about themselves, and what operators tell them. Both are records."""
+
+import msgspec
+from msgspec import Struct
+
+CONTROL = "control"  # A worker reads this record before every claim.
+WORKER = "worker:"
+CANCEL = "cancel:"  # This record asks whichever worker runs the job to stop it.
+
+
+class ShownJob(Struct):
+    """A running job, as its worker shows it."""
+
+    id: str
+    name: str
+    queue: str
+    started: float
+    progress: tuple[float, float] | None = None
+
+
+class WorkerInfo(Struct, omit_defaults=True):
+    """What a worker says about itself in each heartbeat."""
+
+    id: str
+    host: str
+    pid: int
+    queues: list[str]  # empty for all of them
+    started: float
+    seen: float
+    memory: int = 0  # bytes, with its children
+    jobs: list[ShownJob] = []
+    done: int = 0
+    failed: int = 0
+    dead: bool = False  # declared so by another worker
+    stock: bool = False  # a plain `rq worker`
+
+    def serves(self, queue: str) -> bool:
+        return not self.queues or queue.lower() in map(str.lower, self.queues)
+
+
+class Control(Struct, omit_defaults=True):
+    """What operators have told all workers."""
+
+    restart: float = 0  # workers that started before this moment are to exit
+    paused: set[str] = set()  # in lower case; "*" is every queue
+
+    @classmethod
+    def read(cls, raw: bytes | None) -> "Control":
+        return msgspec.json.decode(raw, type=cls) if raw else cls()
+
+    def pauses(self, queue: str) -> bool:
+        return "*" in self.paused or queue.lower() in self.paused

@@ -1,0 +1,55 @@
+"""What has happened to a job so far. It is stored beside the payload, and rewritten as it goes."""
+
+import msgspec
+from msgspec import Struct
+
+from .failures import Failure
+
+
+class HistoryEntry(Struct, omit_defaults=True):
+    """One attempt that has ended."""
+
+    number: int
+    started: float
+    seconds: float
+    outcome: str
+    failure: Failure | None = None
+
+    @property
+    def error(self) -> str | None:
+        return str(self.failure) if self.failure else None
+
+    @property
+    def traceback(self) -> str | None:
+        return self.failure.traceback if self.failure else None
+
+
+class JobStatus(Struct, omit_defaults=True, frozen=True):
+    """A job's attempts, and what the next one has to know about them."""
+
+    attempts: int = 0
+    history: tuple[HistoryEntry, ...] = ()
+    first_started: float | None = None
+    failed: bool = False  # It failed for good, and its flows have been told.
+    revived: bool = False  # It was retried by hand, so its original deadline no longer counts.
+    solo: bool = False  # It shared a claim when a whole worker died, and now runs alone.
+    waited_for: str = ""  # the wait list that it was last on
+    unknown_since: float | None = None  # when a worker first found that it lacks the job's class
+    progress: tuple[float, float] | None = None
+    result: str = ""
+
+    def afresh(self) -> "JobStatus":
+        """The status of a failed job that is retried by hand."""
+        return JobStatus(history=self.history, revived=True)
+
+
+NO_STATUS = JobStatus()
+_decode = msgspec.json.Decoder(JobStatus).decode
+
+
+def decode_status(data: bytes) -> JobStatus:
+    """A damaged status reads as that of a new job."""
+    try:
+        return _decode(data)
+    except (msgspec.DecodeError, ValueError):
+        return NO_STATUS

@@ -1,0 +1,1 @@
+"""What users define (jobs, events, flows and schedules), and the objects that they get back."""

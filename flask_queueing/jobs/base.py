@@ -1,0 +1,124 @@
+"""What users define: `Job`, and the base that it shares with queued listeners."""
+
+import dataclasses
+import typing
+from collections.abc import Callable, Iterable, Sequence
+from datetime import datetime
+from typing import TYPE_CHECKING, Any, NoReturn, dataclass_transform
+
+from ..errors import JobFailed, QueueError
+from ..support import units
+from .arguments import Arguments, Fields, declare_arguments
+from .current import attempt_of, current_client, running_attempt
+from .handle import Handle
+from .info import BatchInfo
+from .interrupts import Fail, Release
+from .options import HasOptions
+from .spec import register
+
+Middleware = Callable[[Any, Callable[[], Any]], Any]
+
+# No argument may have one of these names. The list is frozen, because released jobs may use any
+# other name: where one of them matches a later option or method, the job's own meaning wins.
+_RESERVED = frozenset(
+    """
+    add_to_batch after_commit attempt backoff batch connection debounce delay
+    delete_when_missing_models dispatch dispatch_sync encrypted fail failed handle job_id job_name
+    keep_for middleware progress queue release retry_until timeout tries unique unique_for
+    unique_id unique_until
+    """.split()  # noqa: SIM905
+)
+
+
+class Dispatchable:
+    """A job, a chain or a batch."""
+
+    def dispatch(
+        self,
+        *,
+        queue: str | None = None,
+        connection: str | None = None,
+        delay: units.Duration | datetime | None = None,
+        after_commit: bool | None = None,
+    ) -> Handle:
+        """Queue it: with the commit if the session has uncommitted writes, else at once.
+
+        On a chain or a batch, `queue` applies to every job in it.
+        """
+        return current_client().dispatch(self, queue, connection, delay, after_commit)
+
+
+class Queueable(HasOptions):
+    """What a job or a queued listener can do while it runs."""
+
+    if TYPE_CHECKING:
+        # Subclasses choose the parameters.
+        def handle(self, *args: Any, **kwargs: Any) -> Any: ...
+        def failed(self, *args: Any, **kwargs: Any) -> Any: ...
+        def unique_id(self, *args: Any, **kwargs: Any) -> object: ...
+
+    def middleware(self, *args: Any, **kwargs: Any) -> Sequence[Middleware]:
+        """What wraps `handle`, outermost first."""
+        return ()
+
+    @property
+    def job_id(self) -> str:
+        return attempt_of(self).job_id
+
+    @property
+    def attempt(self) -> int:
+        """The number of this attempt, from 1."""
+        return attempt_of(self).number
+
+    @property
+    def batch(self) -> BatchInfo | None:
+        """The batch that this job is a member or a callback of."""
+        return attempt_of(self).find_batch()
+
+    def add_to_batch(self, jobs: Iterable[Dispatchable]) -> None:
+        """Add members to this job's batch, if this attempt succeeds."""
+        attempt_of(self).add_to_batch(jobs)
+
+    def progress(self, done: float, total: float) -> None:
+        attempt_of(self).report_progress(done, total)
+
+    def release(self, delay: units.Duration = 0) -> NoReturn:
+        """Commit, end this attempt, and try again after `delay`. It uses up a try."""
+        raise Release(units.seconds(delay))
+
+    def fail(self, reason: str | BaseException = "The job gave up.") -> NoReturn:
+        """Roll back and fail for good, whatever tries are left."""
+        raise Fail(reason if isinstance(reason, BaseException) else JobFailed(reason))
+
+
+@dataclass_transform(field_specifiers=(dataclasses.field,))
+class Job(Queueable, Dispatchable):
+    """Work for a worker. Annotated names are its arguments; plain attributes are its options."""
+
+    def __init_subclass__(
+        cls,
+        *,
+        abstract: bool = False,
+        arguments: Callable[[Any], Arguments] = Fields,
+        **kwargs: Any,
+    ) -> None:
+        super().__init_subclass__(**kwargs)
+        declare_arguments(cls, _RESERVED)
+        if abstract:
+            # Python then refuses to make an instance, which could not be dispatched.
+            typing.cast(Any, cls).__abstractmethods__ = frozenset({"handle"})
+        else:
+            register(cls, arguments)
+
+    def dispatch_sync(self) -> Any:
+        """Run the job here and now, in the caller's session, and return its result."""
+        return current_client().run_now(self)
+
+
+def current_job() -> Queueable:
+    """The job that is running, for code that has no `self`, such as a `@job` function."""
+    attempt = running_attempt.get(None)
+    if attempt is None or attempt.job is None:
+        raise QueueError("No job is running here.")
+    job: Queueable = attempt.job
+    return job

@@ -1,0 +1,145 @@
+"""Events and their listeners. A queued listener is an ordinary job whose argument is the event."""
+
+import dataclasses
+import inspect
+import types
+import typing
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, ClassVar, dataclass_transform
+
+from ..errors import DefinitionError, UnknownJob
+from ..format.shapes import Types
+from ..support.naming import class_name, resolve_annotation, source_line
+from .arguments import declare_arguments
+from .base import Queueable
+from .current import current_client
+from .options import OPTION_NAMES
+from .spec import register
+
+# Every class that has been defined, in that order. `app.subscriptions` picks out each app's own.
+event_classes: dict[str, "type[Event]"] = {}
+listener_classes: dict[str, "type[Listener | QueuedListener]"] = {}
+
+_QUEUED_ONLY = OPTION_NAMES - {"after_commit"} | {"middleware", "should_queue", "unique_id"}
+
+
+@dataclass_transform(field_specifiers=(dataclasses.field,))
+class Event:
+    """Something that has happened. Annotated names are its arguments, as for a job."""
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        declare_arguments(cls, reserved={"dispatch"})
+        event_classes[class_name(cls)] = cls
+
+    def dispatch(self) -> None:
+        """Call its listeners, and queue the queued ones."""
+        current_client().notify(self)
+
+
+class Listener:
+    """Runs in the caller. It hears the events that `handle(self, event: OrderPlaced)` names."""
+
+    order: ClassVar[int] = 0  # lower runs first; equals run in the order of their definition
+    after_commit: ClassVar[bool] = False
+
+    if TYPE_CHECKING:
+
+        def handle(self, *args: Any, **kwargs: Any) -> Any: ...
+
+    def __init_subclass__(cls, *, abstract: bool = False, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        if options := _QUEUED_ONLY & vars(cls).keys():
+            raise DefinitionError(
+                f"{cls.__name__} sets {min(options)}, but a Listener runs in the caller. "
+                "Derive it from QueuedListener."
+            )
+        if not abstract:
+            _define(cls)
+
+
+class QueuedListener(Queueable):
+    """Runs on a worker. It has a job's options, and its hooks take the event first."""
+
+    order: ClassVar[int] = 0
+
+    def __init_subclass__(cls, *, abstract: bool = False, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        if not abstract:
+            register(cls, _EventArgument)
+            _define(cls)
+
+    def should_queue(self, event: Any) -> bool:
+        """Asked in the caller. Return False to sit this event out."""
+        return True
+
+
+class _EventArgument:
+    """The one argument of a queued listener is its event."""
+
+    takes_event = True
+
+    def __init__(self, cls: type[QueuedListener]) -> None:
+        self.handler: Callable[..., Any] = cls.handle
+        self.types = Types(event_classes.values)
+
+    def read(self, job: QueuedListener) -> dict[str, Any]:
+        return {"event": vars(job)["_event"]}
+
+    def build(self, cls: type, values: dict[str, Any]) -> Any:
+        if not isinstance(event := values.get("event"), Event):
+            raise UnknownJob(f"{cls.__name__} is a listener, and the payload holds no event.")
+        listener = cls()
+        vars(listener)["_event"] = event
+        return listener
+
+
+def handler_of(listener: Any) -> Any:
+    if inspect.isfunction(listener):
+        return listener
+    if not (isinstance(listener, type) and issubclass(listener, Listener | QueuedListener)):
+        raise DefinitionError(f"{listener!r} is not a Listener, a QueuedListener or a function.")
+    if not inspect.isfunction(handler := getattr(listener, "handle", None)):
+        raise DefinitionError(f"{listener.__name__} has no handle(self, event) method. Add one.")
+    return handler
+
+
+def heard_by(listener: Any) -> tuple[type[Event], ...]:
+    """Read a listener's annotation. Anything doubtful is an error, never a silent listener."""
+    handler = handler_of(listener)
+    file, line = source_line(handler)
+    where = f"{file}:{line}: {handler.__qualname__}()"
+    parameters = list(inspect.signature(handler).parameters.values())
+    if isinstance(listener, type):
+        parameters = parameters[1:]  # The first is `self`.
+    if not parameters or (annotation := parameters[0].annotation) is inspect.Parameter.empty:
+        raise DefinitionError(f"{where} names no event. Annotate it, as in `event: OrderPlaced`.")
+    try:
+        resolved = resolve_annotation(annotation, handler)
+    except Exception as error:
+        raise DefinitionError(
+            f"{where} is annotated with {annotation!r}, which cannot be found ({error}). "
+            "Check the spelling, and import the event outside `if TYPE_CHECKING`."
+        ) from error
+    is_union = typing.get_origin(resolved) in (typing.Union, types.UnionType)
+    events = typing.get_args(resolved) if is_union else (resolved,)
+    for event in events:
+        if not (isinstance(event, type) and issubclass(event, Event)):
+            raise DefinitionError(
+                f"{where} is annotated with {event!r}, which is not an Event. Derive it from Event."
+            )
+    return events
+
+
+def check_early(listener: Any) -> None:
+    """Check a listener as it is defined, when its event may still be further down the file."""
+    try:
+        heard_by(listener)
+    except DefinitionError as error:
+        if not isinstance(error.__cause__, NameError | AttributeError):
+            raise
+
+
+def _define(cls: "type[Listener | QueuedListener]") -> None:
+    check_early(cls)
+    listener_classes[class_name(cls)] = cls

@@ -1,0 +1,73 @@
+"""`Chain` and `Batch`, as users write them. `rules.flows` moves them forward."""
+
+from collections.abc import Iterable
+
+from ..errors import DispatchError
+from ..format.plans import BatchPlan, ChainPlan, Plan
+from .base import Dispatchable, Queueable
+from .spec import spec_of
+
+
+class Flow(Dispatchable):
+    """A chain or a batch."""
+
+    def __init__(self, members: Iterable[Dispatchable], **callbacks: Dispatchable | None) -> None:
+        self.members = list(members)
+        self.callbacks = {name: job for name, job in callbacks.items() if job is not None}
+
+    @property
+    def parts(self) -> list[Dispatchable]:
+        return [*self.members, *self.callbacks.values()]
+
+    def plan(self, flow_id: str, members: list[Plan], callbacks: dict[str, Plan]) -> Plan:
+        """Put the stored forms of its parts together."""
+        raise NotImplementedError
+
+
+class Chain(Flow):
+    """Runs its steps in order, and stops at one that fails for good. `catch` then runs."""
+
+    def __init__(self, *steps: Dispatchable, catch: Dispatchable | None = None) -> None:
+        super().__init__(steps, catch=catch)
+
+    def plan(self, flow_id: str, members: list[Plan], callbacks: dict[str, Plan]) -> Plan:
+        return ChainPlan(flow_id, members, **callbacks)
+
+
+class Batch(Flow):
+    """Runs its members side by side.
+
+    `then` runs when all have succeeded, `catch` at the first failure, and `finally_` when all have
+    ended. A failure cancels the members that have not started, unless `allow_failures` is set.
+    """
+
+    def __init__(
+        self,
+        jobs: Iterable[Dispatchable],
+        *,
+        name: str = "",
+        then: Dispatchable | None = None,
+        catch: Dispatchable | None = None,
+        finally_: Dispatchable | None = None,
+        allow_failures: bool = False,
+    ) -> None:
+        super().__init__(jobs, then=then, catch=catch, finally_=finally_)
+        self._name, self._allow_failures = str(name or ""), bool(allow_failures)
+
+    def plan(self, flow_id: str, members: list[Plan], callbacks: dict[str, Plan]) -> Plan:
+        return BatchPlan(flow_id, self._name, members, self._allow_failures, **callbacks)
+
+
+def connection_of(item: object) -> str | None:
+    """The connection that an item's jobs ask for. A flow lives in one store."""
+    if isinstance(item, Queueable):
+        name: str | None = spec_of(type(item)).options.connection
+        return name
+    parts = item.parts if isinstance(item, Flow) else []
+    if len(names := set(map(connection_of, parts)) - {None}) > 1:
+        raise DispatchError("The jobs of a chain or a batch must share one connection.")
+    return next(iter(names), None)
+
+
+def label_of(item: object) -> str:
+    return spec_of(type(item)).label if isinstance(item, Queueable) else type(item).__name__

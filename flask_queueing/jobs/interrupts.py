@@ -1,0 +1,28 @@
+"""The exceptions that end an attempt early."""
+
+from ..format.outcomes import Blocked, Postponed
+
+
+class Interrupt(BaseException):
+    """This is not an `Exception`, so that a job's own `except Exception` cannot swallow it."""
+
+
+class Release(Interrupt):
+    """Commit, and try again after `delay`."""
+
+    def __init__(self, delay: float) -> None:
+        self.delay = delay
+
+
+class Fail(Interrupt):
+    """Roll back, and fail for good with `error`."""
+
+    def __init__(self, error: BaseException) -> None:
+        self.error = error
+
+
+class Wait(Interrupt):
+    """The job cannot start yet, and goes back without using a try."""
+
+    def __init__(self, outcome: Blocked | Postponed) -> None:
+        self.outcome = outcome

@@ -1,0 +1,144 @@
+"""A job's options: checked once, when its class is defined."""
+
+import difflib
+import inspect
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from types import SimpleNamespace
+from typing import Annotated, Any, ClassVar, Literal, get_args
+
+from ..errors import DefinitionError, checked
+from ..support import units
+from ..support.units import Duration
+
+CONNECTIONS = ("database", "redis", "sync")
+_QUEUE_NAME = re.compile(r"\w[\w.:-]{0,63}")
+
+
+def connection_name(value: object) -> str:
+    name = str(value).strip().lower()
+    if name not in CONNECTIONS:
+        raise ValueError(f"{value!r} is not a connection; use one of {', '.join(CONNECTIONS)}")
+    return name
+
+
+def queue_name(value: object) -> str:
+    if not isinstance(value, str) or not _QUEUE_NAME.fullmatch(value.strip()):
+        raise ValueError(
+            f"{value!r} is not a queue name; use up to 64 letters, digits, dots, colons and dashes"
+        )
+    return value.strip()
+
+
+def backoff_steps(value: object) -> tuple[float, ...]:
+    if isinstance(value, str):
+        value = re.split(r"[,;/]", value)
+    steps = tuple(map(units.seconds, value if isinstance(value, Sequence) else [value]))
+    if not steps:
+        raise ValueError("it needs at least one wait")
+    return steps
+
+
+def _switch(value: object) -> bool:
+    if not isinstance(value, bool):
+        raise ValueError(f"{value!r} is neither True nor False")
+    return value
+
+
+def _deadline(value: object) -> object:
+    if isinstance(value, datetime) and value.utcoffset() is None:
+        raise ValueError("the datetime has no time zone")
+    return value if callable(value) or isinstance(value, datetime) else units.seconds(value)
+
+
+def _unique_until(value: object) -> object:
+    if value not in ("finished", "processing"):
+        raise ValueError(f'{value!r} is neither "finished" nor "processing"')
+    return value
+
+
+def _job_name(value: object) -> str:
+    if not (isinstance(value, str) and value.isprintable()):
+        raise ValueError("it must be a line of text")
+    return value
+
+
+class HasOptions:
+    """The one list of options. Each has its type, the function that checks it, and its default.
+
+    None leaves the choice to the worker or the app.
+    """
+
+    queue: ClassVar[Annotated[str, queue_name]] = "default"
+    connection: ClassVar[Annotated[str | None, connection_name]] = None
+    delay: ClassVar[Annotated[Duration | None, units.seconds]] = None
+    tries: ClassVar[Annotated[int | None, units.count]] = None
+    timeout: ClassVar[Annotated[Duration | None, units.positive_seconds]] = None
+    backoff: ClassVar[Annotated[Duration | Sequence[Duration] | None, backoff_steps]] = None
+    # This takes a duration, an aware datetime, or a method that gives one.
+    retry_until: ClassVar[Annotated[Any, _deadline]] = None
+    after_commit: ClassVar[Annotated[bool | None, _switch]] = None
+    delete_when_missing_models: ClassVar[Annotated[bool, _switch]] = False
+    encrypted: ClassVar[Annotated[bool, _switch]] = False
+    keep_for: ClassVar[Annotated[Duration | None, units.positive_seconds]] = None
+    job_name: ClassVar[Annotated[str | None, _job_name]] = None
+    unique: ClassVar[Annotated[bool, _switch]] = False
+    unique_for: ClassVar[Annotated[Duration | None, units.positive_seconds]] = None
+    unique_until: ClassVar[Annotated[Literal["finished", "processing"], _unique_until]] = "finished"
+    debounce: ClassVar[Annotated[Duration | None, units.positive_seconds]] = None
+
+
+def _parser_in(annotation: object) -> Any:
+    (annotated,) = get_args(annotation)
+    _, parser = get_args(annotated)
+    return parser
+
+
+_PARSERS = {name: _parser_in(hint) for name, hint in inspect.get_annotations(HasOptions).items()}
+OPTION_NAMES = frozenset(_PARSERS)
+_LIKELY_MEANT = {
+    **dict.fromkeys(["retries", "max_retries", "max_tries", "max_attempts", "tires"], "tries"),
+    **dict.fromkeys(["time_limit", "job_timeout"], "timeout"),
+    **dict.fromkeys(["retry_backoff", "retry_delay"], "backoff"),
+    "queue_name": "queue",
+}
+
+
+class Options(SimpleNamespace):
+    """The checked options of one class, by their names. Durations are in seconds."""
+
+    @classmethod
+    def of_class(cls, owner: type) -> "Options":
+        _refuse_misspellings(owner)
+        values = {name: getattr(HasOptions, name) for name in OPTION_NAMES}
+        for name, parse in _PARSERS.items():
+            if (value := getattr(owner, name)) is not None:
+                values[name] = checked(DefinitionError, f"{owner.__name__}.{name}", parse, value)
+        return cls(**values)
+
+
+def _refuse_misspellings(owner: type) -> None:
+    arguments = inspect.get_annotations(owner)
+    for name, value in vars(owner).items():
+        if name in OPTION_NAMES or name in arguments or name[0] == "_" or hasattr(value, "__get__"):
+            continue
+        close = difflib.get_close_matches(name, OPTION_NAMES, n=1, cutoff=0.87)
+        if meant := _LIKELY_MEANT.get(name, close[0] if close else None):
+            raise DefinitionError(
+                f"{owner.__name__}.{name} is not an option. Did you mean {meant}? "
+                "If it is a constant of your own, annotate it with ClassVar."
+            )
+
+
+@dataclass(frozen=True, slots=True)
+class Defaults:
+    """A worker's flags: the limits for jobs that set none of their own."""
+
+    tries: int = 3
+    timeout: float = 60
+    backoff: tuple[float, ...] | None = None
+
+
+NO_OPTIONS = Options.of_class(HasOptions)

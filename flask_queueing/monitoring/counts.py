@@ -1,0 +1,53 @@
+"""Counts for pages that cannot wait. A database takes long to count a million rows."""
+
+import time
+
+from msgspec import Struct
+
+from ..drivers.base import Driver, Transaction
+from ..format.stored import State
+
+Counts = dict[str, dict[State, int]]
+
+_KEY, _TURN = "census", "census:turn"
+_SHORTEST_REST = 1
+_LONGEST_COUNT = 30  # seconds, after which whoever is counting is taken to have died
+
+
+class CachedCounts(Struct):
+    """How many jobs each queue has in each state, and when they were counted."""
+
+    counts: Counts | None  # None until a large store has been counted once
+    taken: float | None = None  # None if it was just now
+
+    @classmethod
+    def read(cls, driver: Driver) -> "CachedCounts":
+        """A small store is counted now. For a large one, it is the result of the last `retake`."""
+        if driver.counts_quickly():
+            return cls(driver.counts())
+        return driver.get(_KEY, cls) or cls(None, 0)
+
+    def total(self, state: State, queue: str = "") -> int | None:
+        if self.counts is None:
+            return None
+        return sum(n.get(state, 0) for name, n in self.counts.items() if queue in ("", name))
+
+
+def retake(driver: Driver) -> None:
+    """Count, unless that would have the store counting for more than a tenth of its time."""
+
+    def take_turn(tx: Transaction) -> bool:
+        if free := not tx.get(_TURN, bool):
+            tx.put(_TURN, True, _LONGEST_COUNT)
+        return free
+
+    def store(tx: Transaction) -> None:
+        tx.load([_KEY, _TURN])
+        tx.put(_KEY, CachedCounts(counts, tx.now - seconds), 86400)
+        tx.put(_TURN, True, max(9 * seconds, _SHORTEST_REST))
+
+    if not driver.get(_TURN, bool) and driver.transact(take_turn):
+        started = time.monotonic()
+        counts = driver.counts()
+        seconds = time.monotonic() - started
+        driver.transact(store)

@@ -1,0 +1,20 @@
+"""The limits behind `RateLimited`. Each is a log of the starts in its latest period."""
+
+from ..drivers.base import Transaction
+
+_ENTRIES_PER_PERIOD = 100
+
+
+def take_start(tx: Transaction, key: str, limit: int, period: float) -> float | None:
+    """Count one start. If the limit has been reached, return the wait for the next one instead."""
+    log = tx.get(key, list[tuple[float, int]]) or []
+    log = [(moment, starts) for moment, starts in log if moment + period > tx.now]
+    if sum(starts for _, starts in log) >= limit:
+        oldest, _ = log[0]
+        return oldest + period - tx.now
+    # Starts that are close together share one entry, which has the time of the latest.
+    width, starts = period / _ENTRIES_PER_PERIOD, 1
+    if log and log[-1][0] // width == tx.now // width:
+        starts += log.pop()[1]
+    tx.put(key, [*log, (tx.now, starts)], period)
+    return None

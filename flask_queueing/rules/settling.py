@@ -1,0 +1,196 @@
+"""Storing outcomes: each job's next state, with all that follows from it, in one transaction."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from msgspec.structs import replace
+
+from ..drivers.base import Driver, Move, Transaction
+from ..errors import StoreUnavailable
+from ..format.failures import describe
+from ..format.outcomes import (
+    Blocked,
+    Cancelled,
+    Done,
+    Ended,
+    EndedByRq,
+    Ending,
+    Failed,
+    HookRaised,
+    NotUnderstood,
+    Postponed,
+    Retry,
+    Returned,
+    Skipped,
+    Waiting,
+)
+from ..format.payload import Hook, Payload, amend
+from ..format.plans import BATCH
+from ..format.status import HistoryEntry, JobStatus
+from ..format.stored import NewJob, StoredJob
+from ..jobs.options import Defaults
+from ..support.ids import new_id
+from .flows import Flows
+from .locks import wait_for_lock
+from .wait_lists import give_up_turn, wait_for_time
+
+log = logging.getLogger("flask_queueing")
+
+FAILURE = "failed:"  # the label of a failed job goes on with "<job>|<error>"
+KEEP_CANCELLED = 3600
+_HISTORY = 10
+
+
+@dataclass
+class Settled:
+    """What the caller of `settle` has to act on."""
+
+    hooks: list[StoredJob] = field(default_factory=list)  # calls of `failed()`, already claimed
+    duplicates: list[NewJob] = field(default_factory=list)
+    stale: set[str] = field(default_factory=set)  # jobs that another worker has taken over
+
+
+def settle(driver: Driver, ended: Sequence[Ended], *, keep_hooks: bool = True) -> Settled:
+    """With `keep_hooks`, the caller will run the hooks. Otherwise they are queued for anyone."""
+    try:
+        return driver.transact(lambda tx: Settlement(tx, driver.clock(), keep_hooks).run(ended))
+    except StoreUnavailable:
+        raise
+    except Exception as error:
+        # One job that cannot be settled must not hold up the others, nor stop the worker.
+        total = Settled()
+        if len(ended) == 1:
+            log.exception("The outcome of job %s could not be stored, so it fails.", ended[0][0].id)
+            entry = HistoryEntry(1, driver.clock(), 0, "failed", describe(error))
+            move = Move(ended[0][0], "failed", JobStatus(history=(entry,)))
+            driver.transact(lambda tx: tx.move(move))
+            return total
+        for one in ended:
+            settled = settle(driver, [one], keep_hooks=keep_hooks)
+            total.hooks += settled.hooks
+            total.duplicates += settled.duplicates
+            total.stale |= settled.stale
+        return total
+
+
+class Settlement:
+    """Applies outcomes to their jobs, inside one store transaction."""
+
+    def __init__(self, tx: Transaction, clock: float, keep_hooks: bool = False) -> None:
+        self.tx = tx
+        self._clock = clock
+        self._keep_hooks = keep_hooks
+        self.flows = Flows(tx)
+        self._settled = Settled(duplicates=self.flows.duplicates)
+
+    def run(self, ended: Sequence[Ended]) -> Settled:
+        tx, involved = self.tx, []
+        for job, ending in ended:
+            outcome = ending.outcome
+            if isinstance(outcome, Returned):
+                status = replace(job.read_status(), solo=True) if outcome.solo else None
+                tx.move(Move(job, "queued", status, front=True))
+            elif not isinstance(outcome, EndedByRq):
+                payload = job.read_payload()
+                has_ties = payload.unique or payload.parent or job.raw_status
+                if isinstance(outcome, Done) and not (has_ties or outcome.keep_for):
+                    tx.change.finished.append(job)
+                else:
+                    involved.append((job, payload, ending))
+        # These have effects beyond their own row, so first make sure that they are still ours.
+        current = tx.jobs([job.id for job, _, _ in involved])
+        self.flows.prepare(payload for _, payload, _ in involved)
+        for job, payload, ending in involved:
+            if job.id in current and current[job.id].token == job.token:
+                self.apply(job, payload, ending)
+            else:
+                self._settled.stale.add(job.id)
+                tx.change.finished.append(job)  # This removes only what is left of the old claim.
+        return self._settled
+
+    def apply(self, job: StoredJob, payload: Payload, ending: Ending) -> None:
+        tx, outcome, status = self.tx, ending.outcome, job.read_status()
+        if status.failed:  # `rq requeue` has queued it again without telling its flows.
+            self.flows.reopen(payload.parent)
+            status = status.afresh()
+        waits_again = isinstance(outcome, Blocked) and outcome.wait_list == status.waited_for
+        if status.waited_for and not (ending.took_its_turn or waits_again):
+            give_up_turn(tx, status.waited_for)
+        match outcome:
+            case Done(keep_for=keep_for, members=members):
+                if members:
+                    self.flows.start(members, BATCH + payload.batch)
+                self._finish(job, payload, status, ending, keep_for)
+            case Skipped(keep_for=keep_for):
+                self._finish(job, payload, status, ending, keep_for)
+            case HookRaised():
+                self._finish(job, payload, status, ending, keep_for=None)
+            case Retry(delay=delay):
+                status = self._with_attempt(status, ending)
+                tx.move(Move(job, "delayed" if delay else "queued", status, delay))
+            case Failed():
+                self._fail(job, payload, self._with_attempt(status, ending), outcome)
+            case Cancelled():
+                tx.move(Move(job, "cancelled", replace(status, waited_for=""), KEEP_CANCELLED))
+                self.flows.end(job.id, payload, "cancelled")
+            case Blocked() | Postponed() | NotUnderstood():
+                tx.move(self._hold_back(job, status, outcome))
+
+    def _hold_back(self, job: StoredJob, status: JobStatus, outcome: Waiting) -> Move:
+        unknown_since = None
+        if isinstance(outcome, NotUnderstood):
+            unknown_since = status.unknown_since or self._clock
+        wait_list = outcome.wait_list if isinstance(outcome, Blocked) else ""
+        status = replace(status, waited_for=wait_list, unknown_since=unknown_since)
+        if outcome.delay is None:
+            return wait_for_lock(self.tx, job, status, wait_list)
+        if wait_list:
+            return wait_for_time(self.tx, job, status, wait_list, outcome.delay)
+        return Move(job, "delayed", status, outcome.delay)
+
+    def _finish(
+        self,
+        job: StoredJob,
+        payload: Payload,
+        status: JobStatus,
+        ending: Ending,
+        keep_for: float | None,
+    ) -> None:
+        if keep_for:
+            self.tx.move(Move(job, "done", self._with_attempt(status, ending), keep_for))
+        else:
+            self.tx.change.finished.append(job)
+        self.flows.end(job.id, payload, "done")
+
+    def _fail(self, job: StoredJob, payload: Payload, status: JobStatus, outcome: Failed) -> None:
+        label = f"{FAILURE}{payload.name[:100]}|{outcome.failure.type[:80]}"
+        self.tx.move(Move(job, "failed", status, label=label))
+        self.flows.end(job.id, payload, "failed")
+        if not outcome.has_hook:
+            return
+        # The hook is a job of its own, stored with the failure, so a crash cannot skip it.
+        hook = Hook(job.id, status.attempts, outcome.failure)
+        call = amend(job.payload, hook=hook, unique=None, parent=None, retry_for=None)
+        token = job.token if self._keep_hooks else ""
+        title = f"{payload.name}.failed"
+        new = NewJob(new_id(), job.queue, title, call, Defaults().timeout, token=token)
+        self.tx.push(new)
+        if token:
+            self._settled.hooks.append(StoredJob(new.id, job.queue, bytes(call), b"", token, 0))
+
+    def _with_attempt(self, status: JobStatus, ending: Ending) -> JobStatus:
+        """The status after one more attempt, which has used a try."""
+        outcome, number = ending.outcome, status.attempts + 1
+        started = ending.started or self._clock
+        entry = HistoryEntry(number, started, ending.seconds, ending.kind, ending.failure)
+        return JobStatus(
+            attempts=number,
+            history=(*status.history, entry)[-_HISTORY:],
+            first_started=status.first_started or self._clock - ending.seconds,
+            failed=isinstance(outcome, Failed),
+            revived=status.revived,
+            solo=status.solo,
+            progress=ending.progress,
+            result=outcome.result if isinstance(outcome, Done) else "",
+        )

@@ -1,0 +1,60 @@
+"""How jobs wait for a lock or a limit without holding a worker.
+
+A waiting job is delayed, and labelled with the name of its wait list. Each queue has its own list
+at a key, so that a paused queue holds up no other. Whoever makes room wakes the next job.
+
+For a limit that lifts with time, nobody makes room. So one job on the list has the alarm: it is
+delayed until that time, and wakes the others as it passes.
+
+Every waiting job also comes back by itself after a while, in case the job that should have woken
+it was deleted from outside.
+"""
+
+from ..drivers.base import Move, Transaction
+from ..format.status import JobStatus
+from ..format.stored import StoredJob
+from ..support.ids import time_of
+
+
+def wait_list_at(key: str, queue: str) -> str:
+    return f"{key}|{queue}"
+
+
+def key_of_wait_list(wait_list: str) -> str:
+    return wait_list.partition("|")[0]
+
+
+def wait_to_be_woken(tx: Transaction, job: StoredJob, status: JobStatus, wait_list: str) -> Move:
+    return Move(job, "delayed", status, _time_to_look_again(tx, job), label=wait_list)
+
+
+def wait_for_time(
+    tx: Transaction, job: StoredJob, status: JobStatus, wait_list: str, delay: float
+) -> Move:
+    if tx.get(_alarm(wait_list), str) in (None, job.id):
+        tx.put(_alarm(wait_list), job.id, delay)
+    else:
+        delay += _time_to_look_again(tx, job)
+    return Move(job, "delayed", status, delay, label=wait_list)
+
+
+def give_up_turn(tx: Transaction, wait_list: str) -> None:
+    """A job that waited will not take its turn, so the next one gets the turn and the alarm."""
+    tx.delete(_alarm(wait_list))
+    tx.wake(wait_list, 1)
+
+
+def pass_turn_on(tx: Transaction, wait_list: str) -> None:
+    """A job that waited has got through a limit. It wakes two, so a long list empties quickly."""
+    tx.delete(_alarm(wait_list))
+    tx.wake(wait_list, 2)
+
+
+def _time_to_look_again(tx: Transaction, job: StoredJob) -> float:
+    """This grows with the job's age, or all the jobs of a long list would keep coming back."""
+    age = tx.now - time_of(job.id)
+    return min(max(4 * age, 600), 86400)
+
+
+def _alarm(wait_list: str) -> str:
+    return f"alarm:{wait_list}"
