@@ -68,7 +68,7 @@ class Queueing:
         runtime.packages = discovery.own_packages(app, modules)
         dispatcher = Dispatcher(runtime)
         app.extensions[EXTENSION], app.extensions[CLIENT] = runtime, dispatcher
-        self._registered.recent.clear()
+        self._registered.note_app(app)
         app.cli.add_command(commands)
         if database is not None:
             transaction.watch(database)
@@ -127,7 +127,7 @@ class Queueing:
     ) -> None:
         """Have the workers dispatch `job` by a cron expression, or at an interval."""
         schedule = Schedule.define(job, cron, timezone, every, name)
-        self._registered.schedules[schedule.key] = schedule
+        self._registered.add_schedule(schedule)
 
     def dashboard(
         self, *, authorize: Callable[[], object], connection: str | None = None

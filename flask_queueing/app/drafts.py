@@ -51,12 +51,12 @@ class JobDraft:
             self._queue = checked(DispatchError, "The queue", queue_name, queue)
         if delay is not None:
             self._delay = checked(DispatchError, "The delay", _from_now, delay)
-        self._packer = Packer(spec.arguments.types, runtime.database)
+        self._packer = Packer(spec.arguments.types, runtime.models)
         self._args = self._packer.pack_fields(spec.label, spec.arguments.read(job))
         self._context = b""
         carriers = runtime.registered.carriers
         if carriers and (values := capture_values(carriers)):
-            self._context = Packer(NO_TYPES, runtime.database).encode("context", values)
+            self._context = Packer(NO_TYPES, runtime.models).encode("context", values)
 
     @property
     def ready(self) -> bool:

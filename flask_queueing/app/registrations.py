@@ -6,6 +6,8 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
+from flask import Flask
+
 from ..jobs.schedule import Schedule
 from ..support.naming import class_name, source_line
 from .carriers import Carrier
@@ -21,6 +23,13 @@ class Registrations:
     listeners: list[Any] = field(default_factory=list)
     schedules: dict[str, Schedule] = field(default_factory=dict)
     recent: list[Any] = field(default_factory=list)  # added since the last `init_app`
+
+    def note_app(self, app: Flask) -> None:
+        """`init_app` has been called for this app."""
+        self.recent.clear()
+
+    def add_schedule(self, schedule: Schedule) -> None:
+        self.schedules[schedule.key] = schedule
 
     def add(self, items: list[Any], new: Any) -> None:
         """Add a listener or a middleware, in place of its twin from an app factory's last run.

@@ -6,7 +6,7 @@ import msgspec
 
 from ..errors import DispatchError, UnknownJob, UnreadableJob
 from ..format.codec import Packer, Unpacker, decode_fields
-from ..format.payload import FORMAT, Payload
+from ..format.payload import FORMAT, Payload, encode
 from ..format.shapes import NO_TYPES, Types
 from ..jobs.base import Queueable
 from ..jobs.spec import Spec, specs
@@ -33,19 +33,24 @@ def restore_job(
     """With `lenient`, a deleted model reads as None."""
     unpacker = None
     if payload.typed:
-        unpacker = Unpacker(spec.arguments.types, runtime.database, lenient=lenient)
+        unpacker = Unpacker(spec.arguments.types, runtime.models, lenient=lenient)
     job: Queueable = spec.arguments.build(spec.cls, _read(runtime, payload, payload.args, unpacker))
     return job
 
 
 def restore_context(runtime: Runtime, payload: Payload) -> dict[str, Any]:
     return _read(
-        runtime, payload, payload.context, Unpacker(NO_TYPES, runtime.database, lenient=True)
+        runtime, payload, payload.context, Unpacker(NO_TYPES, runtime.models, lenient=True)
     )
 
 
 def pack_result(runtime: Runtime, spec: Spec, value: object) -> str:
-    data = Packer(_result_types(spec), runtime.database).encode(spec.label, {"result": value})
+    packer = Packer(_result_types(spec), runtime.models)
+    packed = packer.pack_fields(spec.label, {"result": value})
+    if packer.awaits_keys and (session := runtime.session()):
+        session.flush()
+    packer.finish()
+    data = encode(packed)
     if len(data) > runtime.settings.max_payload:
         raise DispatchError(f"The result of {spec.label} is over QUEUE_MAX_PAYLOAD.")
     return (runtime.cipher.seal(data) if spec.options.encrypted else data).decode()
@@ -53,7 +58,7 @@ def pack_result(runtime: Runtime, spec: Spec, value: object) -> str:
 
 def restore_result(runtime: Runtime, payload: Payload, result: str) -> Any:
     spec = specs.get(payload.job)
-    unpacker = Unpacker(_result_types(spec) if spec else NO_TYPES, runtime.database, lenient=True)
+    unpacker = Unpacker(_result_types(spec) if spec else NO_TYPES, runtime.models, lenient=True)
     return _read(runtime, payload, result.encode(), unpacker)["result"]
 
 

@@ -32,6 +32,7 @@ class Runtime:
     def __init__(self, app: Flask, database: AppDatabase | None, registered: Registrations) -> None:
         self.app = app
         self.database = database
+        self.models = database.models if database else None
         self.settings = Settings.read(app.config)
         self.registered = registered
         self.services = Services(registered.factories)
