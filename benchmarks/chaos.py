@@ -48,7 +48,7 @@ class Plan:
 
 
 @dataclass(frozen=True)
-class Flows:
+class Ledger:
     committed: int
     faults: int
     seconds: int
@@ -219,7 +219,7 @@ def run(store_name, plan):
             committed, redelivered, violations = audit(runs)
             violations |= {"workers that quit": chaos.quitters, "orphans": chaos.orphans()}
         seconds = round(time.monotonic() - started)
-        return Flows(committed, chaos.faults, seconds, redelivered, violations)
+        return Ledger(committed, chaos.faults, seconds, redelivered, violations)
 
 
 def main():

@@ -8,13 +8,14 @@ from typing import Any
 from .attempts.attempt import Attempt
 from .drivers.base import Transaction
 from .errors import DefinitionError, StoreUnavailable, checked
+from .format.notices import InCircuit
 from .format.outcomes import Blocked, Postponed
 from .jobs.base import Queueable
 from .jobs.current import attempt_of
 from .jobs.interrupts import Fail, Wait
 from .rules import circuits, locks
 from .rules.rate_limits import take_start
-from .rules.wait_lists import pass_turn_on, wait_list_at
+from .rules.wait_lists import has_jobs, is_occupied, mark_of, pass_turn_on, wait_list_at
 from .support import units
 from .support.ids import digest
 
@@ -35,7 +36,9 @@ class _Limit:
         key = self._key(attempt.payload.job)
         wait_list = wait_list_at(key, attempt.stored.queue)
         # If an earlier job of this claim has just been refused, there is no need to ask again.
-        if refusal := attempt.cache.refusals.get(key) or self._ask(attempt, key, wait_list):
+        # A job that has waited does ask, because it may be ahead of that one.
+        refusal = None if attempt.waited_for == wait_list else attempt.cache.refusals.get(key)
+        if refusal := refusal or self._ask(attempt, key, wait_list):
             attempt.cache.refusals[key] = refusal
             raise Wait(refusal)
         if attempt.waited_for == wait_list:
@@ -110,11 +113,17 @@ class RateLimited(_Limit):
         return "rate:" + digest(self._name, self._period)
 
     def _enter(self, attempt: Attempt, key: str, wait_list: str) -> Blocked | None:
+        waited = attempt.waited_for == wait_list
+        others_wait = waited and has_jobs(attempt.driver, wait_list)
+
         def work(tx: Transaction) -> Blocked | None:
+            tx.load([key, mark_of(wait_list)])
+            if not waited and is_occupied(tx, wait_list):
+                return Blocked(wait_list, behind_others=True)
             if (delay := take_start(tx, key, self._limit, self._period)) is not None:
                 return Blocked(wait_list, delay)
-            if attempt.waited_for == wait_list:
-                pass_turn_on(tx, wait_list)
+            if waited:
+                pass_turn_on(tx, wait_list, others_wait=others_wait)
             return None
 
         return attempt.driver.transact(work)
@@ -146,6 +155,7 @@ class ThrottlesExceptions(_Limit):
         return None if delay is None else Blocked(wait_list, delay)
 
     def _run_inside(self, attempt: Attempt, key: str, wait_list: str, call_next: Next) -> Any:
+        attempt.tell_worker(InCircuit(key, self._cooldown))
         try:
             result = call_next()
         except Exception:

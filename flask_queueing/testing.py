@@ -44,7 +44,7 @@ class Fake:
         self._runtime = runtime
         self._seen: list[NewJob | Event] = []
         self._driver = MemoryDriver(on_push=self._saw)
-        self._connection = Connection(runtime.settings.connection, self._driver)
+        self._connection = Connection(runtime.settings.connection, self._driver, is_durable=False)
         self._worker = InlineWorker(runtime, self._connection)
 
     @contextmanager

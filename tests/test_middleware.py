@@ -283,7 +283,7 @@ def test_skip_drops_the_job_and_frees_its_key(site):
 
     site.queue.dispatch_many(map(Maybe, ["value", "function", "neither"]))
     assert (site.work(), ran) == (["skipped", "skipped", "done"], ["neither"])
-    assert site.counts() == site.driver.scan("") == {}
+    assert site.counts() == site.driver.scan("unique:") == {}
 
 
 def test_app_wide_middleware_wraps_the_jobs_own(site):

@@ -12,6 +12,7 @@ from ..format.outcomes import Cancelled, Ending
 from ..format.payload import Payload
 from ..format.presence import CANCEL
 from ..format.stored import State, StoredJob
+from ..jobs.current import running_attempt
 from ..rules.settling import Settlement
 from ..rules.wait_lists import give_up_turn
 from ..support.chunks import chunks
@@ -54,8 +55,8 @@ class JobActions:
                 return False
             if not job.read_status().failed:
                 settlement.flows.end(job.id, payload, "failed")
-            settlement.flows.abandon(payload)
-            settlement.tx.move(Move(job, None))
+            settlement.flows.abandon(payload.parent)
+            settlement.delete(job, "failed")
             return True
 
         return self._act(ids, ("failed",), forget)
@@ -81,6 +82,7 @@ class JobActions:
             return True
 
         acted = self._act(ids, (*WAITING, "running"), cancel)
+        tell_running_attempt(acted)
         for job_id in cancelled.keys() & acted:
             signals.emit(signals.job_cancelled, self.runtime.app, job=cancelled[job_id])
         return acted
@@ -91,7 +93,7 @@ class JobActions:
         def clear(settlement: Settlement, job: StoredJob, payload: Payload) -> bool:
             if waited_for := job.read_status().waited_for:
                 give_up_turn(settlement.tx, waited_for)
-            settlement.tx.move(Move(job, None))
+            settlement.delete(job, "cancelled")
             settlement.flows.end(job.id, payload, "cancelled")
             return True
 
@@ -116,3 +118,14 @@ class JobActions:
             announce_duplicates(self.runtime.app, duplicates)
             total += acted
         return total
+
+
+def tell_running_attempt(cancelled: Iterable[str]) -> None:
+    """If a job cancels others, those that were claimed together with it must not start."""
+    if attempt := running_attempt.get(None):
+        attempt.note_cancelled(cancelled)
+
+
+def cancel_requests(driver: Driver, ids: Iterable[str]) -> set[str]:
+    """Those of these running jobs that someone has asked to cancel."""
+    return {key.removeprefix(CANCEL) for key in driver.read([CANCEL + job_id for job_id in ids])}

@@ -14,9 +14,10 @@ from ..format.plans import BATCH, BatchRecord
 from ..format.presence import CONTROL, WORKER, Control, WorkerInfo
 from ..format.stored import State
 from ..jobs.info import BatchInfo, JobInfo
+from ..rules.flows import Flows
 from ..rules.settling import FAILURE
 from ..support.chunks import chunks
-from .actions import JobActions
+from .actions import JobActions, tell_running_attempt
 
 T = TypeVar("T")
 
@@ -96,6 +97,7 @@ class Admin(JobActions):
             tx.put(BATCH + batch_id, batch)
             return True
 
+        tell_running_attempt([batch_id])
         return self.driver.transact(work)
 
     def retry_batch(self, batch_id: str) -> int:
@@ -123,11 +125,12 @@ class Admin(JobActions):
         def work(tx: Transaction, keys: list[str]) -> int:
             tx.load(keys)
             batches = {key: tx.get(key, BatchRecord) for key in keys}
-            old = [
-                key for key, b in batches.items() if b and b.finished and b.finished <= tx.now - age
-            ]
-            tx.delete(*old)
-            return len(old)
+            flows, deleted = Flows(tx), 0
+            for key, batch in batches.items():
+                if batch and batch.finished and batch.finished <= tx.now - age:
+                    flows.delete_batch(key, batch)
+                    deleted += 1
+            return deleted
 
         keys = chunks(self.driver.scan(BATCH), _CHUNK)
         return sum(self.driver.transact(partial(work, keys=some)) for some in keys)

@@ -33,6 +33,8 @@ class Connection:
     runs_inline: bool = False
     # A dispatch cannot go ahead while the app's session holds SQLite's write lock.
     needs_write_lock: bool = False
+    # Its jobs outlive the process, and so can be delivered twice.
+    is_durable: bool = True
 
     @property
     def has_outbox(self) -> bool:
@@ -68,6 +70,15 @@ class Connections:
                     self._opened[name] = self._open(name)
         return self._opened[name]
 
+    def tables_in(self, engine: sa.Engine) -> SqlDriver | None:
+        """The queue's tables in one of the app's databases, if it has them."""
+        tables = self.app_tables
+        return tables if tables and tables.link.app_engine is engine else None
+
+    def all_tables(self) -> list[SqlDriver]:
+        """The queue's tables in each of the app's databases that has them."""
+        return [self.app_tables] if self.app_tables else []
+
     def name_for(self, item: object) -> str:
         """The connection that a job, a chain or a batch goes to, unless its dispatch picks one."""
         return connection_of(item) or self._settings.connection
@@ -87,7 +98,7 @@ class Connections:
     def replaced_by(self, driver: Driver) -> Iterator[None]:
         """Inside this block, every name leads to `driver`."""
         previous = self._opened
-        self._opened = {name: Connection(name, driver) for name in CONNECTIONS}
+        self._opened = {name: Connection(name, driver, is_durable=False) for name in CONNECTIONS}
         try:
             yield
         finally:
@@ -100,7 +111,9 @@ class Connections:
 
     def _open(self, name: str) -> Connection:
         if name == "sync":
-            return Connection(name, MemoryDriver(), runs_inline=True, needs_write_lock=True)
+            return Connection(
+                name, MemoryDriver(), runs_inline=True, needs_write_lock=True, is_durable=False
+            )
         if name == "redis":
             from ..drivers.rq import RqDriver
 

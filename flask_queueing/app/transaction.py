@@ -3,6 +3,7 @@
 import logging
 import re
 import weakref
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Any, Protocol
@@ -21,6 +22,11 @@ _READ = re.compile(
 )
 _WRITE = re.compile(r"\b(insert\s+into|delete\s+from|merge\s+into|update\s+[^()]+?\s+set)\b", re.I)
 _SAVEPOINT = re.compile(r"(release |rollback to )?savepoint ", re.I)
+_CALL = re.compile(
+    r"\b(?!(?:and|any|as|cast|coalesce|count|exists|from|in|join|lower|max|min|not|on|or|select"
+    r"|sum|values|where)\b)\w++\"?\s*\(",
+    re.I,
+)
 _LOCKING_READ = re.compile(r"\bfor\s+(no\s+key\s+|key\s+)?(update|share)\b", re.I)
 
 # `sa.event.contains` cannot replace this: it goes by id(), which a new object can reuse.
@@ -70,9 +76,12 @@ class _State:
     uncommitted_before: dict[SessionTransaction, bool] = field(default_factory=dict)
     unchecked: bool = False  # A PostgreSQL SELECT, which may have written, has run since we asked.
     locked_rows: bool = False
+    # The engines that have run a SELECT which calls a function, and so may have written.
+    called: set[sa.Engine] = field(default_factory=set)
     had_changes: bool = False  # The session has held changes, whether it flushed them or not.
     committing: bool = False
     ending: str = ""  # of the innermost transaction: "commit", "rollback", or nothing for a close
+    on_writes: Callable[[set[sa.Engine]], None] | None = None  # See `commit_and_report`.
     handler: CommitHandler | None = None
     waiting: list[tuple[SessionTransaction | None, Deferred]] = field(default_factory=list)
     staged: list[tuple[list[Deferred], object]] = field(default_factory=list)
@@ -90,7 +99,7 @@ def watch(database: AppDatabase) -> None:
     sa.event.listen(sessions, "after_transaction_create", _note_savepoint)
     sa.event.listen(sessions, "transient_to_pending", _note_change)
     sa.event.listen(sessions, "before_commit", _before_commit)
-    sa.event.listen(sessions, "after_flush_postexec", _stage)
+    sa.event.listen(sessions, "after_flush_postexec", _before_the_commit_is_sent)
     sa.event.listen(sessions, "after_commit", _note_commit)
     sa.event.listen(sessions, "after_rollback", _note_rollback)
     sa.event.listen(sessions, "after_transaction_end", _end)
@@ -109,6 +118,11 @@ def has_uncommitted(session: Session) -> bool:
     )
 
 
+def connections_of(session: Session) -> list[sa.Connection]:
+    """The connections that the session's transaction has taken so far."""
+    return _state(session).connections
+
+
 def holds_sqlite_lock(session: Session) -> bool:
     state = session.info.get(_KEY)
     return state is not None and any(engine.name == "sqlite" for engine in state.written)
@@ -123,6 +137,25 @@ def defer(session: Session, handler: CommitHandler, item: Deferred) -> None:
         state.ending = ""  # A flush has failed before this dispatch, so its loss needs a warning.
     state.handler = handler
     state.waiting.append((session.get_nested_transaction(), item))
+
+
+def commit_and_report(session: Session, on_writes: Callable[[set[sa.Engine]], None]) -> None:
+    """Commit, and just before that, name the databases that the transaction has written to.
+
+    `on_writes` may write too. It is called after the last flush, which is sometimes more than once,
+    and is never called for a transaction that has only read.
+    """
+    state = _state(session)
+    state.on_writes = on_writes
+    try:
+        session.commit()
+    except sa.exc.DBAPIError as error:
+        if not error.connection_invalidated or state.written or state.called or state.had_changes:
+            raise
+        # The server has closed a transaction that sat idle. It had only read, so nothing is lost.
+        session.rollback()
+    finally:
+        state.on_writes = None
 
 
 def before_teardown(session: Session) -> None:
@@ -146,12 +179,16 @@ def _wrote_in_a_select(state: _State) -> bool:
     if state.locked_rows or not state.unchecked:
         return False
     wrote = any(
-        connection.exec_driver_sql("SELECT txid_current_if_assigned()").scalar()
+        _has_transaction_id(connection)
         for connection in state.connections
         if connection.dialect.name == "postgresql"
     )
     state.unchecked = False
     return wrote
+
+
+def _has_transaction_id(connection: sa.Connection) -> bool:
+    return bool(connection.exec_driver_sql("SELECT txid_current_if_assigned()").scalar())
 
 
 def _note_connection(session: Session, _: SessionTransaction, connection: sa.Connection) -> None:
@@ -177,6 +214,8 @@ def _note_statement(connection: sa.Connection, cursor: Any, statement: str, *_: 
         state.uncommitted = state.uncommitted or not _SAVEPOINT.match(statement)
     elif connection.dialect.name == "postgresql":
         state.unchecked = True
+        if _CALL.search(statement):
+            state.called.add(connection.engine)
         state.locked_rows = state.locked_rows or bool(_LOCKING_READ.search(statement))
 
 
@@ -197,14 +236,31 @@ def _before_commit(session: Session) -> None:
         return
     state = _state(session)
     state.committing = True
-    # Otherwise a flush follows, in which new models get their keys and ORM events may dispatch.
-    if state.waiting and not _has_changes(session):
-        _stage(session)
+    if not (state.waiting or state.on_writes):
+        return
+    # With changes, a flush follows, in which new models get their keys and ORM events may dispatch.
+    if _has_changes(session):
+        state.had_changes = True
+    else:
+        _before_the_commit_is_sent(session)
 
 
-def _stage(session: Session, *_: object) -> None:
+def _before_the_commit_is_sent(session: Session, *_: object) -> None:
     state = _state(session)
-    if not (state.committing and state.waiting and state.handler):
+    if not state.committing:
+        return
+    _stage(session, state)
+    if state.on_writes and (engines := state.written | _written_by_calls(state)):
+        state.on_writes(engines)
+
+
+def _written_by_calls(state: _State) -> set[sa.Engine]:
+    unsure = state.called - state.written
+    return {c.engine for c in state.connections if c.engine in unsure and _has_transaction_id(c)}
+
+
+def _stage(session: Session, state: _State) -> None:
+    if not (state.waiting and state.handler):
         return
     if any(engine in _other_binds for engine in state.written):
         return  # Binds commit one by one, so a job stored now could start before its data is there.

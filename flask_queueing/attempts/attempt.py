@@ -3,7 +3,7 @@
 import logging
 import random
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -14,28 +14,35 @@ from ..app.connections import Connection
 from ..app.restoring import find_spec, pack_result, restore_context, restore_job
 from ..app.runtime import Runtime
 from ..errors import DeadlinePassed, DispatchError
-from ..format.failures import rebuild
+from ..format.failures import describe, rebuild
+from ..format.notices import Notice, Progress
 from ..format.outcomes import (
     Blocked,
     Cancelled,
     Done,
     EndedByRq,
     Ending,
+    Failed,
+    LogSummary,
     Outcome,
     Postponed,
+    Retry,
     Skipped,
 )
 from ..format.payload import Hook
 from ..format.plans import BATCH, BatchRecord
 from ..format.stored import StoredJob
+from ..jobs.base import Queueable
 from ..jobs.current import running_attempt
-from ..jobs.interrupts import Fail
+from ..jobs.interrupts import Fail, Release, Stop
 from ..jobs.options import NO_OPTIONS, Defaults
 from ..jobs.spec import Spec, specs
 from ..rules.flows import is_in_halted_batch
 from ..rules.unique import is_superseded, release_unique_lock
 from .awaiting import resolve
+from .committing import LoggedCommits
 from .context import JobContext, Stage
+from .pooling import give_back_connections
 from .reporting import announce_outcome
 from .retries import Facts, decide_retry, error_behind, is_past_deadline
 
@@ -51,6 +58,7 @@ class Setup(NamedTuple):
     runtime: Runtime
     connection: Connection
     defaults: Defaults = Defaults()
+    shares_process: bool = False  # Several attempts run in one process at the same time.
 
 
 @dataclass(slots=True)
@@ -59,6 +67,7 @@ class ClaimCache:
 
     batches: dict[str, BatchRecord | None] = field(default_factory=dict)
     refusals: dict[str, Blocked | Postponed] = field(default_factory=dict)  # by lock or limit
+    cancelled: set[str] = field(default_factory=set)  # the ids that its own jobs have cancelled
 
 
 class Attempt(JobContext):
@@ -66,18 +75,21 @@ class Attempt(JobContext):
 
     error: BaseException | None = None  # what it ended with, if it went wrong
 
+    _has_receipt = False
+    _commits: LoggedCommits | None = None
+
     def __init__(
         self,
         setup: Setup,
         stored: StoredJob,
         *,
         cache: ClaimCache | None = None,
-        on_progress: Callable[[tuple[float, float]], None] | None = None,
+        on_notice: Callable[[Notice], None] | None = None,
         cause: BaseException | None = None,
     ) -> None:
         """For a call of `failed()`, `cause` is the job's exception if this process still has it."""
-        self.runtime, connection, self._defaults = setup
-        self.connection_name, self.driver = connection.name, connection.driver
+        self._setup, self.runtime = setup, setup.runtime
+        self.connection_name, self.driver = setup.connection.name, setup.connection.driver
         self.stored, self.job_id, self.payload = stored, stored.id, stored.read_payload()
         status = stored.read_status()
         # `rq requeue` queues a failed job again and leaves its status as it was.
@@ -87,14 +99,14 @@ class Attempt(JobContext):
         self.cache = cache or ClaimCache()
         self._spec = specs.get(self.payload.job)
         self._options = self._spec.options if self._spec else NO_OPTIONS
-        self._on_progress, self.cause = on_progress, cause
+        self._on_notice, self.cause = on_notice, cause
 
     @property
     def timeout(self) -> float:
         if plain := self.payload.foreign:
             limit = plain.timeout or 0
             return limit + _PLAIN_RQ_GRACE if limit > 0 else _NO_TIMEOUT
-        return float(self._options.timeout or self._defaults.timeout)
+        return float(self._options.timeout or self._setup.defaults.timeout)
 
     def run(self) -> Ending:
         """This never raises, whatever the job, its payload or its hooks do."""
@@ -105,29 +117,46 @@ class Attempt(JobContext):
                 outcome = self._run_in_app_context()
         except BaseException as error:
             if outcome is None:
-                outcome = self.end_with(error)
+                outcome = self._end_with(error)
             else:  # The attempt has ended, and may have committed. It must not run again for this.
                 log.exception("A teardown function raised after %s.", self.payload.name)
         running_attempt.reset(previous)
         seconds = time.perf_counter() - begun
-        return Ending(outcome, started, seconds, self.progress, not self.waited_for)
+        return Ending(
+            outcome, started, seconds, self.progress, not self.waited_for, self.log_summary
+        )
 
-    def end_with(self, raised: BaseException) -> Outcome:
-        """Decide what an error means for the job, and tell the log and the signals."""
+    @property
+    def commits(self) -> LoggedCommits:
+        if self._commits is None:
+            self._commits = LoggedCommits(self.runtime, self.stored, self.status)
+        return self._commits
+
+    @property
+    def log_summary(self) -> LogSummary | None:
+        return self._commits.log.summary() if self._commits else None
+
+    @property
+    def knows_its_class(self) -> bool:
+        return self._spec is not None
+
+    def decide(self, raised: BaseException) -> Outcome:
+        """What becomes of the job, now that this attempt has ended with `raised`."""
         facts = Facts(
             payload=self.payload,
             status=self.status,
             options=self._options,
             has_failed_hook=self._spec is not None and self._spec.has_failed_hook,
             stage=self.stage,
-            defaults=self._defaults,
+            defaults=self._setup.defaults,
             deploy_grace=self.runtime.settings.deploy_grace,
+            runs_in_caller=not self._setup.connection.is_durable,
+            shares_process=self._setup.shares_process,
             now=self.driver.clock(),
             jitter=random.uniform(0.75, 1.25),
         )
-        outcome, self.error = decide_retry(raised, facts), error_behind(raised)
-        self.announce(outcome)
-        return outcome
+        self.error = error_behind(raised)
+        return decide_retry(raised, facts)
 
     def announce(self, outcome: Outcome) -> None:
         announce_outcome(self.runtime.app, self._reference(), self.payload, outcome, self.error)
@@ -138,10 +167,40 @@ class Attempt(JobContext):
             self.driver.transact(lambda tx: release_unique_lock(tx, self.job_id, self.payload))
         super().enter_handle()
 
+    def conclude(self, spec: Spec) -> Done:
+        done = super().conclude(spec)
+        if self.result is not None and done.keep_for:
+            try:
+                done.result = pack_result(self.runtime, spec, self.result)
+            except DispatchError as error:  # The job has done its work, and must not run again.
+                log.error("The result of %s was not kept: %s", self.payload.name, error)
+                done.failure = describe(error, secret=self.payload.encrypted)
+        return done
+
+    def commit_ending(self, outcome: Done | Skipped | Retry | Failed) -> None:
+        if session := self.runtime.session():
+            if self._setup.connection.is_durable:
+                self._has_receipt = self.commits.commit_ending(session, outcome)
+            else:
+                session.commit()
+        self.ended_as = outcome
+
+    def commit_release(self, release: Release) -> None:
+        outcome = self.decide(release)
+        assert isinstance(outcome, Retry | Failed)
+        self.commit_ending(outcome)
+
     def report_progress(self, done: float, total: float) -> None:
         super().report_progress(done, total)
-        if self._on_progress and self.progress:
-            self._on_progress(self.progress)
+        self.tell_worker(Progress(float(done), float(total)))
+
+    def tell_worker(self, notice: Notice) -> None:
+        if self._on_notice:
+            self._on_notice(notice)
+
+    def note_cancelled(self, ids: Iterable[str]) -> None:
+        self.cache.cancelled.update(ids)
+        self.cache.batches.clear()
 
     def _run_in_app_context(self) -> Outcome:
         try:
@@ -152,37 +211,53 @@ class Attempt(JobContext):
         except BaseException as error:
             with suppress(Exception):  # A broken connection must not hide the error.
                 self.rollback()
-            return self.end_with(error)
+            return self._end_with(error)
+
+    def _end_with(self, raised: BaseException) -> Outcome:
+        if self._has_receipt and self.ended_as is not None:
+            # Its writes are committed, so nothing that is raised afterwards can change its ending.
+            outcome = self.ended_as
+            if not isinstance(raised, Release):
+                quoted = None if self.payload.encrypted else raised
+                log.error("%s raised after its commit.", self.payload.name, exc_info=quoted)
+        else:
+            outcome = self.decide(raised)
+        self.announce(outcome)
+        return outcome
 
     def _perform(self) -> Outcome:
         if self.payload.foreign:
             return self._perform_plain_rq_job()
         spec = find_spec(self.payload)
+        self._stop_unless_it_should_run()
         if self.payload.hook:
-            return self._call_failed_hook(spec, self.payload.hook)
-        if (outcome := self._reason_not_to_start()) is not None:
-            return outcome
-        job = restore_job(self.runtime, spec, self.payload)
-        if signals.job_started.receivers:
-            signals.emit(signals.job_started, self.runtime.app, job=self._reference(), instance=job)
-        self.call(job, spec)
-        if self.stage is not Stage.HANDLING:
-            return Skipped(spec.options.keep_for)
-        done = Done(spec.options.keep_for, self._packed_result(spec), self.members)
-        if signals.job_succeeded.receivers:
-            self.announce(done)
-        return done
+            self._call_failed_hook(spec, self.payload.hook)
+        else:
+            job = self._load_job(spec)
+            if signals.job_started.receivers:
+                self._announce_start(job)
+            self.call(job, spec)
+        assert self.ended_as is not None
+        if signals.job_succeeded.receivers or not isinstance(self.ended_as, Done):
+            self.announce(self.ended_as)
+        return self.ended_as
 
-    def _reason_not_to_start(self) -> Outcome | None:
+    def _stop_unless_it_should_run(self) -> None:
         payload, status = self.payload, self.status
-        if payload.batch and self._is_in_halted_batch():
-            self.announce(Cancelled())
-            return Cancelled()
+        if status.has_log:
+            self.commits.log.load()
+            self.commits.stop_if_settled()
+        if payload.hook:
+            return
+        if self.job_id in self.cache.cancelled or (payload.batch and self._is_in_halted_batch()):
+            raise Stop(Cancelled())
+        if status.killed_by:
+            raise rebuild(status.killed_by)
         if self.number > 1 and is_past_deadline(payload, status, self.driver.clock()):
             raise Fail(DeadlinePassed("The job's retry_until passed before it could be retried."))
-        if payload.debounce and not status.revived:
-            return Skipped() if is_superseded(self.driver, self.job_id, payload) else None
-        return None
+        may_be_superseded = payload.debounce and not status.revived
+        if may_be_superseded and is_superseded(self.driver, self.job_id, payload):
+            raise Stop(Skipped())
 
     def _is_in_halted_batch(self) -> bool:
         def read_batch(batch_id: str) -> BatchRecord | None:
@@ -194,23 +269,26 @@ class Attempt(JobContext):
             return False  # After `rq requeue`, the failure that halts the batch is this job's own.
         return is_in_halted_batch(self.payload, read_batch, revived=self.status.revived)
 
-    def _packed_result(self, spec: Spec) -> str:
-        if self.result is None or not spec.options.keep_for:
-            return ""
-        try:
-            return pack_result(self.runtime, spec, self.result)
-        except DispatchError as error:  # The job has committed, and must not run again.
-            log.error("The result of %s was not kept: %s", self.payload.name, error)
-            return ""
+    def _load_job(self, spec: Spec, *, lenient: bool = False) -> Queueable:
+        if not self.payload.typed:
+            return restore_job(self.runtime, spec, self.payload)
+        # A carried value may have begun the transaction, say with SET LOCAL. Then it has to stay.
+        had_begun = (session := self.runtime.session()) and session.in_transaction()
+        job = restore_job(self.runtime, spec, self.payload, lenient=lenient)
+        if not had_begun and (session := self.runtime.session()):
+            give_back_connections(session)
+        return job
 
-    def _call_failed_hook(self, spec: Spec, hook: Hook) -> Outcome:
+    def _announce_start(self, job: Queueable) -> None:
+        signals.emit(signals.job_started, self.runtime.app, job=self._reference(), instance=job)
+
+    def _call_failed_hook(self, spec: Spec, hook: Hook) -> None:
         self.job_id, self.number = hook.job_id, hook.attempt
-        self.job = restore_job(self.runtime, spec, self.payload, lenient=True)
+        self.job = self._load_job(spec, lenient=True)
         self.stage = Stage.HANDLING
         error = self.cause or rebuild(hook.failure)
         resolve(self.job.failed(*spec.leading_arguments(self.job), error))
-        self.commit()
-        return Done()
+        self.commit_ending(Done())
 
     def _perform_plain_rq_job(self) -> Outcome:
         from . import plain_rq  # Importing RQ is slow, and only the Redis connection needs it.

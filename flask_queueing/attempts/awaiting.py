@@ -5,6 +5,7 @@ import contextvars
 import threading
 import weakref
 from concurrent.futures import ThreadPoolExecutor
+from contextvars import ContextVar
 from types import CoroutineType
 from typing import Any
 
@@ -16,11 +17,14 @@ class _Loop:
 
     def __init__(self) -> None:
         loop = asyncio.new_event_loop()
+        loop.set_task_factory(_make_task)
         self.runner = asyncio.Runner(loop_factory=lambda: loop)
         weakref.finalize(self, loop.close)
 
 
 _local = threading.local()
+# The tasks that the running handler has started, itself or through other tasks.
+_started: ContextVar[set[asyncio.Task[Any]]] = ContextVar("flask_queueing.tasks")
 
 
 def resolve(result: Any) -> Any:
@@ -40,7 +44,30 @@ def _run(coroutine: Any) -> Any:
             return pool.submit(context.run, asyncio.run, coroutine).result()
     if not hasattr(_local, "loop"):
         _local.loop = _Loop()
-    return _local.loop.runner.run(coroutine, context=context)
+    return _local.loop.runner.run(_with_its_tasks(coroutine), context=context)
+
+
+async def _with_its_tasks(coroutine: Any) -> Any:
+    """End the tasks that a handler leaves behind, or they would go on during a later job."""
+    tasks: set[asyncio.Task[Any]] = set()
+    _started.set(tasks)
+    try:
+        return await coroutine
+    finally:
+        while unfinished := [task for task in tasks if not task.done()]:
+            for task in unfinished:
+                task.cancel()
+            await asyncio.gather(*unfinished, return_exceptions=True)
+
+
+def _make_task(
+    loop: asyncio.AbstractEventLoop, coroutine: Any, **options: Any
+) -> asyncio.Task[Any]:
+    task = asyncio.Task(coroutine, loop=loop, **options)
+    if (tasks := _started.get(None)) is not None:
+        tasks.add(task)
+        task.add_done_callback(tasks.discard)
+    return task
 
 
 def _is_inside_a_loop() -> bool:

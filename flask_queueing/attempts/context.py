@@ -11,8 +11,8 @@ from ..admin.admin import Admin
 from ..app.drafts import Draft, draft
 from ..app.runtime import Runtime
 from ..errors import DefinitionError, QueueError
+from ..format.outcomes import Done, Outcome, Skipped
 from ..format.payload import Payload
-from ..format.plans import Plan
 from ..jobs.base import Dispatchable, Queueable
 from ..jobs.info import BatchInfo
 from ..jobs.interrupts import Fail, Release
@@ -38,8 +38,9 @@ class JobContext:
     job: Any = None
     stage = Stage.LOADING
     result: Any = None
+    ended_as: Outcome | None = None  # set by its final commit
     progress: tuple[float, float] | None = None
-    members: tuple[Plan, ...] = ()  # the jobs that it adds to its batch
+
     _member_drafts: list[Draft] | None = None
 
     runtime: Runtime
@@ -63,15 +64,36 @@ class JobContext:
                 raise Fail(DefinitionError(problem))
             call_next = partial(layer, job, call_next)
         call_next()
-        self.commit()
+        if self.stage is Stage.MIDDLEWARE:
+            self.commit_ending(Skipped(spec.options.keep_for))
+        elif self.ended_as is not None:
+            self.commit()  # This is for what a middleware has written after the job's own commit.
+        else:  # A middleware has caught what the job raised.
+            self.commit_ending(Done(spec.options.keep_for))
 
     def enter_handle(self) -> None:
         """The middleware has let the job through."""
         self.stage = Stage.HANDLING
 
+    def conclude(self, spec: Spec) -> Done:
+        """`handle` has returned. This comes before the commit, because a member may be refused."""
+        if not self._member_drafts:
+            return Done(spec.options.keep_for)
+        if session := self.runtime.session():
+            session.flush()
+        return Done(spec.options.keep_for, members=tuple(m.build() for m in self._member_drafts))
+
     def commit(self) -> None:
         if session := self.runtime.session():
             session.commit()
+
+    def commit_ending(self, outcome: Done | Skipped) -> None:
+        """Make the commit that ends the job."""
+        self.commit()
+        self.ended_as = outcome
+
+    def commit_release(self, release: Release) -> None:
+        self.commit()
 
     def rollback(self) -> None:
         if session := self.runtime.session():
@@ -81,6 +103,9 @@ class JobContext:
         if not (math.isfinite(done) and math.isfinite(total)):
             raise ValueError("progress() takes two finite numbers.")
         self.progress = float(done), float(total)
+
+    def note_cancelled(self, ids: Iterable[str]) -> None:
+        """The job has cancelled these jobs or batches."""
 
     def find_batch(self) -> BatchInfo | None:
         if not self.payload.batch:
@@ -98,21 +123,14 @@ class JobContext:
         """The commit is in here, so that a middleware's lock covers it."""
         self.enter_handle()
         try:
-            services = self.runtime.services.supply(spec.needs) if spec.needs.resolved else {}
-            self.result = resolve(self.job.handle(*leading, **services))
-            if self._member_drafts:
-                self._build_members(self._member_drafts)
-        except Release:
-            self.commit()
-            raise
+            try:
+                services = self.runtime.services.supply(spec.needs) if spec.needs.resolved else {}
+                self.result = resolve(self.job.handle(*leading, **services))
+            except Release as release:
+                self.commit_release(release)
+                raise
+            self.commit_ending(self.conclude(spec))
         except BaseException:
-            self.rollback()
+            self.rollback()  # Otherwise a middleware could not write past this session's locks.
             raise
-        self.commit()
         return self.result
-
-    def _build_members(self, drafts: list[Draft]) -> None:
-        """This comes before the commit, because a member may be refused."""
-        if session := self.runtime.session():
-            session.flush()
-        self.members = tuple(member.build() for member in drafts)

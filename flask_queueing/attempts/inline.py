@@ -72,6 +72,8 @@ class InlineWorker:
         ending = attempt.run()
         settled = settle(self.driver, [(job, ending)])
         announce_duplicates(self._setup.runtime.app, settled.duplicates)
+        if isinstance(attempt.error, KeyboardInterrupt):
+            raise attempt.error
         for hook in settled.hooks:
             self._run(hook, attempt.error)
         return ending.outcome

@@ -2,13 +2,24 @@
 
 from dataclasses import dataclass
 
+import sqlalchemy as sa
+
 from ..drivers.sql.link import is_outage
 from ..errors import JobReleased, MissingModel, UnknownJob, UnreadableJob, WorkerLost
 from ..format.failures import describe
-from ..format.outcomes import Failed, HookRaised, NotUnderstood, Outcome, Postponed, Retry, Skipped
+from ..format.outcomes import (
+    Failed,
+    HookRaised,
+    NotUnderstood,
+    Outcome,
+    Postponed,
+    Retry,
+    Returned,
+    Skipped,
+)
 from ..format.payload import Payload
 from ..format.status import JobStatus
-from ..jobs.interrupts import Fail, Interrupt, Release, Wait
+from ..jobs.interrupts import Fail, Interrupt, Release, Stop
 from ..jobs.options import Defaults, Options
 from .context import Stage
 
@@ -35,6 +46,8 @@ class Facts:
     stage: Stage
     defaults: Defaults
     deploy_grace: float
+    runs_in_caller: bool  # as on the `sync` connection, and in `drain()`
+    shares_process: bool  # with other attempts that run at the same time
     now: float
     jitter: float  # a factor near 1, which spreads out jobs that failed together
 
@@ -45,14 +58,18 @@ class Facts:
 
 def decide_retry(raised: BaseException, facts: Facts) -> Outcome:
     """What becomes of a job whose attempt ended with `raised`."""
-    if isinstance(raised, Wait):
+    if isinstance(raised, Stop):
         return raised.outcome
+    if isinstance(raised, KeyboardInterrupt) and facts.runs_in_caller:
+        return Returned()  # It is meant for the program, and not for the job.
     error = error_behind(raised)
     failure = describe(error, secret=facts.payload.encrypted)
 
     # These are not the job's fault, so they use no try.
     if facts.stage is not Stage.HANDLING and is_outage(raised):
         return Postponed(_OUTAGE_PAUSE, failure)
+    if isinstance(raised, sa.exc.TimeoutError) and facts.shares_process:
+        return Postponed(_OUTAGE_PAUSE, failure)  # Other jobs hold all of the pool's connections.
     if facts.stage is Stage.LOADING:
         if isinstance(raised, MissingModel) and facts.options.delete_when_missing_models:
             return Skipped()

@@ -93,8 +93,9 @@ def retry(admin: Admin, ids: Sequence[str], queues: list[str]) -> None:
     say(f"Queued {plural(len(retried), 'job')} again.")
     if left := set(wanted) - set(retried):
         reason = (
-            f"Left {plural(len(left), 'job')} alone: retried meanwhile, or a duplicate of a unique "
-            "job that is under way. `flask queue failed` lists what is still failed."
+            f"Left {plural(len(left), 'job')} alone: retried meanwhile, in a cancelled batch, "
+            "or a duplicate of a unique job that is under way. "
+            "`flask queue failed` lists what is still failed."
         )
         if not everything:
             raise QueueError(reason)

@@ -12,6 +12,7 @@ from flask.cli import ScriptInfo, with_appcontext
 from ..app.connections import Connection
 from ..app.runtime import Runtime, current_runtime
 from ..attempts.attempt import Setup
+from ..drivers.sql import schema
 from ..errors import ConfigurationError
 from ..jobs.options import Defaults, backoff_steps
 from ..support import units
@@ -104,9 +105,11 @@ def _check(runtime: Runtime, connection: Connection) -> None:
             "The sync connection runs jobs as they are dispatched, and has no worker. "
             "Set QUEUE_CONNECTION to database or redis."
         )
-    if connection.tables and connection.tables.link.in_memory:
+    if (tables := runtime.connections.app_tables) and tables.link.in_memory:
         raise ConfigurationError("A worker cannot share an in-memory SQLite database. Use a file.")
     connection.check_tables()
+    if tables and tables is not connection.tables:
+        schema.check(tables)  # They hold the jobs' commit logs.
     _require_own_process()
 
 

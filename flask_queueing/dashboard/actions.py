@@ -54,7 +54,10 @@ def _queue(verb: Callable[[Admin, list[str]], object], admin: Admin, name: str) 
     return Effect(1)
 
 
-_RETRIED = "Queued {jobs} again.", "Nothing was retried: it is no longer failed, or is a duplicate."
+_RETRIED = (
+    "Queued {jobs} again.",
+    "Nothing was retried: it is no longer failed, is a duplicate, or its batch was cancelled.",
+)
 _DELETED = "Deleted {jobs}.", "Nothing was deleted: it is no longer failed."
 
 ACTIONS = {

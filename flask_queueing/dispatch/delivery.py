@@ -58,7 +58,7 @@ class Delivery:
     def drop(self, items: Pending) -> None:
         for item in items:
             if isinstance(item, PendingDispatch):
-                item.whereabouts.unstored = "dropped"
+                item.whereabouts.known_state = "dropped"
 
     def ship(self, group: DispatchGroup) -> None:
         """Do whatever is left to get a group into its store, and tell its handles."""
@@ -68,7 +68,7 @@ class Delivery:
             self._store(group)
         skipped = {job.id for job in group.duplicates or ()}
         for whereabouts in group.whereabouts:
-            whereabouts.unstored = "duplicate" if whereabouts.id in skipped else None
+            whereabouts.known_state = "duplicate" if whereabouts.id in skipped else None
             whereabouts.outbox_key = group.outbox_key
         announce_stored(self._runtime.app, group.plans, group.duplicates or ())
         if group.connection.runs_inline:

@@ -1,14 +1,19 @@
 """A dispatch on its way from the caller into a store."""
 
+import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
 from ..app.connections import Connection
 from ..app.drafts import Draft
 from ..app.transaction import GoesAhead
-from ..format.plans import BATCH, CANCELLED_CHAIN, CHAIN, BatchRecord, ChainRecord, Plan
+from ..format.plans import Plan
 from ..format.stored import NewJob
+from ..rules.departures import REMEMBERED_FOR, state_in_store
+from ..support.ids import time_of
 from .outbox import Outbox
+
+_UNDER_WAY = ("queued", "delayed", "running")
 
 
 @dataclass(slots=True)
@@ -17,22 +22,25 @@ class Whereabouts:
 
     id: str
     connection: Connection
-    unstored: str | None = "pending"  # This is its state, until the store is the one to ask.
+    known_state: str | None = "pending"  # None while the store is the one to ask
     outbox_key: str = ""
+    _last_seen: float = 0  # when it was last known to be in the store
 
     def state(self) -> str:
-        if self.unstored:
-            return self.unstored
+        if self.known_state:
+            return self.known_state
+        asked_at, last_seen = time.time(), self._last_seen or time_of(self.id)
         if self.outbox_key and Outbox(self.connection).holds(self.outbox_key):
-            return "queued"
-        driver = self.connection.driver
-        if job := driver.jobs([self.id]).get(self.id):
-            return job.state
-        if batch := driver.get(BATCH + self.id, BatchRecord):
-            return batch.state
-        if chain := driver.get(CHAIN + self.id, ChainRecord):
-            return "failed" if chain.failed else "running"
-        return "cancelled" if driver.get(CANCELLED_CHAIN + self.id, bool) else "done"
+            state: str | None = "queued"
+        else:
+            state = state_in_store(self.connection.driver, self.id)
+        if state is not None:
+            self._last_seen = asked_at if state in _UNDER_WAY else last_seen
+            return state
+        if asked_at - last_seen > REMEMBERED_FOR:
+            return "unknown"  # If it was cancelled or deleted, the store has forgotten that by now.
+        self.known_state = "done"
+        return "done"
 
 
 @dataclass(slots=True)

@@ -261,6 +261,16 @@ class Driver(ABC):
     def close(self) -> None:  # noqa: B027
         """Give back connections."""
 
+    def add_record(self, key: str, value: object, ttl: float | None = None) -> bool:
+        """Store a record, unless its key is taken. True if it was stored."""
+
+        def work(tx: Transaction) -> bool:
+            if is_free := tx.get(key, msgspec.Raw) is None:
+                tx.put(key, value, ttl)
+            return is_free
+
+        return self.transact(work)
+
     def get(self, key: str, kind: type[T]) -> T | None:
         raw = self.read([key]).get(key)
         return None if raw is None else msgspec.json.decode(raw, type=kind)

@@ -5,6 +5,7 @@ from typing import ClassVar
 from msgspec import Struct
 
 from .failures import Failure
+from .notices import InCircuit
 from .plans import Plan
 from .stored import StoredJob
 
@@ -16,6 +17,7 @@ class Done(Struct, tag=True, array_like=True):
     keep_for: float | None = None
     result: str = ""
     members: tuple[Plan, ...] = ()  # the jobs that it adds to its batch
+    failure: Failure | None = None  # why its result could not be kept
 
 
 class Skipped(Struct, tag=True, array_like=True):
@@ -59,7 +61,8 @@ class Blocked(Struct, tag=True, array_like=True):
 
     kind: ClassVar[str] = "waiting"
     wait_list: str
-    delay: float | None = None  # None means that it waits until a lock is released.
+    delay: float | None = None  # None means that it waits until another job wakes it.
+    behind_others: bool = False  # There may be room, but other jobs have waited for it longer.
 
 
 class Postponed(Struct, tag=True, array_like=True):
@@ -85,6 +88,13 @@ class Returned(Struct, tag=True, array_like=True):
     solo: bool = False  # From now on, it must be claimed alone.
 
 
+class Undecided(Struct, tag=True, array_like=True):
+    """The attempt was killed. Only a process that knows the job's class can say what follows."""
+
+    kind: ClassVar[str] = "returned"
+    failure: Failure
+
+
 class EndedByRq(Struct, tag=True, array_like=True):
     """A plain RQ job ran, and RQ's own code has stored its ending."""
 
@@ -96,7 +106,15 @@ class EndedByRq(Struct, tag=True, array_like=True):
 
 
 Waiting = Blocked | Postponed | NotUnderstood
-Outcome = Done | Skipped | Retry | Failed | HookRaised | Cancelled | Waiting | Returned | EndedByRq
+Final = Done | Skipped | Failed | HookRaised | Cancelled | EndedByRq
+Outcome = Final | Retry | Waiting | Returned | Undecided
+
+
+class LogSummary(Struct, array_like=True):
+    """What an attempt has seen of its job's commit log."""
+
+    size: int
+    has_revocation: bool
 
 
 class Ending(Struct, array_like=True):
@@ -107,6 +125,8 @@ class Ending(Struct, array_like=True):
     seconds: float = 0
     progress: tuple[float, float] | None = None
     took_its_turn: bool = False  # It got past the lock or the limit that it had waited for.
+    log: LogSummary | None = None
+    circuits: tuple[InCircuit, ...] = ()  # those that a killed attempt could not tell
 
     @property
     def kind(self) -> str:
@@ -115,6 +135,10 @@ class Ending(Struct, array_like=True):
     @property
     def failure(self) -> Failure | None:
         return getattr(self.outcome, "failure", None)
+
+    @property
+    def went_wrong(self) -> bool:
+        return self.failure is not None and not isinstance(self.outcome, Done)
 
 
 Ended = tuple[StoredJob, Ending]

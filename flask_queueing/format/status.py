@@ -37,10 +37,12 @@ class JobStatus(Struct, omit_defaults=True, frozen=True):
     unknown_since: float | None = None  # when a worker first found that it lacks the job's class
     progress: tuple[float, float] | None = None
     result: str = ""
+    has_log: bool = False  # An earlier attempt has left entries in its commit log.
+    killed_by: Failure | None = None  # It ended the last attempt, and has not cost a try yet.
 
     def afresh(self) -> "JobStatus":
         """The status of a failed job that is retried by hand."""
-        return JobStatus(history=self.history, revived=True)
+        return JobStatus(history=self.history, revived=True, has_log=self.has_log)
 
 
 NO_STATUS = JobStatus()

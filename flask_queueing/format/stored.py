@@ -43,3 +43,10 @@ class StoredJob(Struct, array_like=True, gc=False):
 
     def read_status(self) -> JobStatus:
         return decode_status(self.raw_status) if self.raw_status else NO_STATUS
+
+    @property
+    def shown_state(self) -> str:
+        """A skipped job is stored like one that is done, but users must not be told that it ran."""
+        if self.state == "done" and (history := self.read_status().history):
+            return history[-1].outcome
+        return self.state

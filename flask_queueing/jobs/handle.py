@@ -24,7 +24,8 @@ class Handle:
         """Where it stands now.
 
         Before it is stored: "pending" (waits for a commit), "dropped" or "duplicate". After:
-        "queued", "delayed", "running", "failed", "cancelled", or "done".
+        "queued", "delayed", "running", "failed", "cancelled", "skipped" or "done". A job that
+        has left the store is "unknown" if this handle last saw it over an hour ago.
         """
         return self._tracker.state()
 

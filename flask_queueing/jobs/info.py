@@ -7,13 +7,14 @@ from functools import cached_property
 from typing import Any, Protocol
 
 from ..drivers.base import KEPT, Driver
+from ..errors import QueueError
 from ..format.failures import Failure
 from ..format.payload import Payload
 from ..format.plans import BatchRecord
 from ..format.presence import WORKER, WorkerInfo
 from ..format.readable import arguments_of, split_title
 from ..format.status import HistoryEntry
-from ..format.stored import State, StoredJob
+from ..format.stored import StoredJob
 from ..format.tokens import worker_of
 
 
@@ -46,7 +47,7 @@ class JobInfo:
         self.id: str = stored.id
         self.name: str = self._payload.name
         self.queue: str = stored.queue
-        self.state: State = stored.state
+        self.state: str = stored.shown_state
         self.title: str = stored.title  # the name and the models: "SendInvoice Order:42"
         self.history: tuple[HistoryEntry, ...] = self._status.history
         self.attempts: int = self._status.attempts
@@ -65,7 +66,7 @@ class JobInfo:
     @property
     def kept_until(self) -> datetime | None:
         """When a finished or cancelled job is dropped."""
-        return self._moment if self.state in KEPT else None
+        return self._moment if self._stored.state in KEPT else None
 
     @property
     def models(self) -> str:
@@ -109,7 +110,9 @@ class JobInfo:
 
     @cached_property
     def result(self) -> Any:
-        """What `handle` returned, for a job with `keep_for`."""
+        """What `handle` returned, for a job with `keep_for`. It raises if that was not stored."""
+        if self.state == "done" and self.error:
+            raise QueueError(f"The job's result was not kept. {self.error}")
         result = self._status.result
         return self._admin.read_result(self._payload, result) if result else None
 

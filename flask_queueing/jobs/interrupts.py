@@ -1,6 +1,6 @@
 """The exceptions that end an attempt early."""
 
-from ..format.outcomes import Blocked, Postponed
+from ..format.outcomes import Outcome
 
 
 class Interrupt(BaseException):
@@ -21,8 +21,12 @@ class Fail(Interrupt):
         self.error = error
 
 
-class Wait(Interrupt):
-    """The job cannot start yet, and goes back without using a try."""
+class Stop(Interrupt):
+    """End the attempt with this outcome, and commit nothing more."""
 
-    def __init__(self, outcome: Blocked | Postponed) -> None:
+    def __init__(self, outcome: Outcome) -> None:
         self.outcome = outcome
+
+
+class Wait(Stop):
+    """The job cannot start yet, and goes back without using a try."""

@@ -48,7 +48,7 @@ class Recorder:
                 tally = self._tallies[job.queue, payload.job]
                 if isinstance(ending.outcome, Retry):
                     tally.retried += 1
-                elif ending.failure:
+                elif ending.went_wrong:
                     tally.failed += 1
                 else:
                     tally.done += 1

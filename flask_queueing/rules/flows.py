@@ -23,9 +23,8 @@ from ..format.plans import (
     Result,
 )
 from ..format.stored import NewJob
+from .departures import REMEMBERED_FOR, note_departure
 from .unique import may_be_queued, release_unique_lock, take_unique_lock
-
-_KEEP_CANCELLED = 3600
 
 
 class Flows:
@@ -56,7 +55,12 @@ class Flows:
         self._tell_parents()
 
     def revive(self, job_id: str, payload: Payload, *, reopen: bool) -> bool:
-        """Take back a job's failure. False if an equal unique job is under way."""
+        """Take back a job's failure.
+
+        False if it could not run: an equal unique job is under way, or its batch was cancelled.
+        """
+        if is_in_halted_batch(payload, lambda i: self.tx.get(BATCH + i, BatchRecord), revived=True):
+            return False
         needs_lock = payload.unique and not payload.debounce
         if needs_lock and not take_unique_lock(self.tx, job_id, payload):
             return False
@@ -81,17 +85,22 @@ class Flows:
             else:
                 return
 
-    def abandon(self, payload: Payload) -> None:
-        """A failed job is being deleted, so its chain can never go on."""
-        parent = payload.parent
+    def abandon(self, parent: str) -> None:
+        """A failed part of this flow is being deleted, so the chains around it can never go on."""
         while parent:
             if parent.startswith(CHAIN) and (chain := self.tx.get(parent, ChainRecord)):
                 self._drop_chain(parent, chain)
+                note_departure(self.tx, parent.removeprefix(CHAIN), "failed")
                 parent = chain.parent
             elif parent.startswith(BATCH) and (batch := self.tx.get(parent, BatchRecord)):
                 parent = batch.parent if _reported_failure(batch) else ""
             else:
                 return
+
+    def delete_batch(self, key: str, batch: BatchRecord) -> None:
+        self.abandon(key)
+        self.tx.delete(key)
+        note_departure(self.tx, key.removeprefix(BATCH), batch.state)
 
     def _start(self, plans: Sequence[Plan], parent: str, batch: str) -> None:
         payloads = {plan.id: plan.read_payload() for plan in plans if isinstance(plan, NewJob)}
@@ -162,7 +171,7 @@ class Flows:
         else:
             self._drop_chain(key, chain)
         if result == "cancelled":
-            self.tx.put(CANCELLED_CHAIN + key.removeprefix(CHAIN), True, _KEEP_CANCELLED)
+            self.tx.put(CANCELLED_CHAIN + key.removeprefix(CHAIN), True, REMEMBERED_FOR)
         self._note_ending(chain.parent, result)
 
     def _drop_chain(self, key: str, chain: ChainRecord) -> None:

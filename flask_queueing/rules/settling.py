@@ -23,6 +23,7 @@ from ..format.outcomes import (
     Retry,
     Returned,
     Skipped,
+    Undecided,
     Waiting,
 )
 from ..format.payload import Hook, Payload, amend
@@ -31,14 +32,17 @@ from ..format.status import HistoryEntry, JobStatus
 from ..format.stored import NewJob, StoredJob
 from ..jobs.options import Defaults
 from ..support.ids import new_id
+from .circuits import count_failure
+from .departures import REMEMBERED_FOR, note_departure
 from .flows import Flows
 from .locks import wait_for_lock
-from .wait_lists import give_up_turn, wait_for_time
+from .spent_logs import SpentLogList
+from .wait_lists import give_up_turn, wait_behind_others, wait_for_time
 
 log = logging.getLogger("flask_queueing")
 
 FAILURE = "failed:"  # the label of a failed job goes on with "<job>|<error>"
-KEEP_CANCELLED = 3600
+
 _HISTORY = 10
 
 
@@ -82,20 +86,22 @@ class Settlement:
         self._clock = clock
         self._keep_hooks = keep_hooks
         self.flows = Flows(tx)
+        self._spent_logs = SpentLogList(tx, clock)
         self._settled = Settled(duplicates=self.flows.duplicates)
 
     def run(self, ended: Sequence[Ended]) -> Settled:
         tx, involved = self.tx, []
         for job, ending in ended:
             outcome = ending.outcome
-            if isinstance(outcome, Returned):
-                status = replace(job.read_status(), solo=True) if outcome.solo else None
-                tx.move(Move(job, "queued", status, front=True))
+            if isinstance(outcome, Returned) and not (outcome.solo or ending.log):
+                tx.move(Move(job, "queued", front=True))
             elif not isinstance(outcome, EndedByRq):
                 payload = job.read_payload()
                 has_ties = payload.unique or payload.parent or job.raw_status
                 if isinstance(outcome, Done) and not (has_ties or outcome.keep_for):
                     tx.change.finished.append(job)
+                    if ending.log:
+                        self._discard_log(job, ending)
                 else:
                     involved.append((job, payload, ending))
         # These have effects beyond their own row, so first make sure that they are still ours.
@@ -114,15 +120,23 @@ class Settlement:
         if status.failed:  # `rq requeue` has queued it again without telling its flows.
             self.flows.reopen(payload.parent)
             status = status.afresh()
-        waits_again = isinstance(outcome, Blocked) and outcome.wait_list == status.waited_for
-        if status.waited_for and not (ending.took_its_turn or waits_again):
+        keeps_its_place = isinstance(outcome, Returned | Undecided) or (
+            isinstance(outcome, Blocked) and outcome.wait_list == status.waited_for
+        )
+        if status.waited_for and not (ending.took_its_turn or keeps_its_place):
             give_up_turn(tx, status.waited_for)
+        for circuit in ending.circuits:
+            count_failure(tx, circuit.key, circuit.cooldown)
+        if isinstance(outcome, Done | Skipped | HookRaised | Cancelled):
+            self._discard_log(job, ending)
+        status = replace(status, has_log=status.has_log or ending.log is not None)
         match outcome:
             case Done(keep_for=keep_for, members=members):
                 if members:
                     self.flows.start(members, BATCH + payload.batch)
                 self._finish(job, payload, status, ending, keep_for)
             case Skipped(keep_for=keep_for):
+                note_departure(tx, job.id, "skipped")
                 self._finish(job, payload, status, ending, keep_for)
             case HookRaised():
                 self._finish(job, payload, status, ending, keep_for=None)
@@ -132,10 +146,27 @@ class Settlement:
             case Failed():
                 self._fail(job, payload, self._with_attempt(status, ending), outcome)
             case Cancelled():
-                tx.move(Move(job, "cancelled", replace(status, waited_for=""), KEEP_CANCELLED))
+                tx.move(Move(job, "cancelled", replace(status, waited_for=""), REMEMBERED_FOR))
                 self.flows.end(job.id, payload, "cancelled")
             case Blocked() | Postponed() | NotUnderstood():
                 tx.move(self._hold_back(job, status, outcome))
+            case Returned(solo=solo):
+                tx.move(Move(job, "queued", replace(status, solo=solo or status.solo), front=True))
+            case Undecided(failure=failure):
+                tx.move(Move(job, "queued", replace(status, killed_by=failure), front=True))
+
+    def delete(self, job: StoredJob, last_state: str) -> None:
+        """Remove a job that has not run to its end."""
+        self.tx.move(Move(job, None))
+        note_departure(self.tx, job.id, last_state)
+        if job.read_status().has_log:
+            self._spent_logs.add(job.id)
+
+    def _discard_log(self, job: StoredJob, ending: Ending) -> None:
+        if ending.log and not ending.log.has_revocation:
+            self._spent_logs.add(job.id, ending.log.size)
+        elif ending.log or job.read_status().has_log:
+            self._spent_logs.add(job.id)
 
     def _hold_back(self, job: StoredJob, status: JobStatus, outcome: Waiting) -> Move:
         unknown_since = None
@@ -143,6 +174,8 @@ class Settlement:
             unknown_since = status.unknown_since or self._clock
         wait_list = outcome.wait_list if isinstance(outcome, Blocked) else ""
         status = replace(status, waited_for=wait_list, unknown_since=unknown_since)
+        if isinstance(outcome, Blocked) and outcome.behind_others:
+            return wait_behind_others(self.tx, job, status, wait_list)
         if outcome.delay is None:
             return wait_for_lock(self.tx, job, status, wait_list)
         if wait_list:
@@ -191,6 +224,7 @@ class Settlement:
             failed=isinstance(outcome, Failed),
             revived=status.revived,
             solo=status.solo,
+            has_log=status.has_log,
             progress=ending.progress,
             result=outcome.result if isinstance(outcome, Done) else "",
         )

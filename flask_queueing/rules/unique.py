@@ -28,4 +28,4 @@ def may_be_queued(tx: Transaction, job_id: str, payload: Payload) -> bool:
 
 def is_superseded(driver: Driver, job_id: str, payload: Payload) -> bool:
     """Whether a later job with the same key has taken the place of a debounced one."""
-    return payload.debounce and driver.get(payload.unique, str) != job_id
+    return driver.get(payload.unique, str) not in (None, job_id)

@@ -6,14 +6,19 @@ at a key, so that a paused queue holds up no other. Whoever makes room wakes the
 For a limit that lifts with time, nobody makes room. So one job on the list has the alarm: it is
 delayed until that time, and wakes the others as it passes.
 
+While jobs wait for such a limit, a mark holds the time of the next turn, and newcomers join the
+list behind them.
+
 Every waiting job also comes back by itself after a while, in case the job that should have woken
 it was deleted from outside.
 """
 
-from ..drivers.base import Move, Transaction
+from ..drivers.base import Driver, Move, Transaction
 from ..format.status import JobStatus
 from ..format.stored import StoredJob
 from ..support.ids import time_of
+
+_MARK_OUTLASTS_ALARM = 60
 
 
 def wait_list_at(key: str, queue: str) -> str:
@@ -33,21 +38,40 @@ def wait_for_time(
 ) -> Move:
     if tx.get(_alarm(wait_list), str) in (None, job.id):
         tx.put(_alarm(wait_list), job.id, delay)
+        tx.put(mark_of(wait_list), tx.now + delay, delay + _MARK_OUTLASTS_ALARM)
     else:
         delay += _time_to_look_again(tx, job)
     return Move(job, "delayed", status, delay, label=wait_list)
 
 
+def is_occupied(tx: Transaction, wait_list: str) -> bool:
+    return tx.get(mark_of(wait_list), float) is not None
+
+
+def wait_behind_others(tx: Transaction, job: StoredJob, status: JobStatus, wait_list: str) -> Move:
+    """The others may have left since the job was refused, and then nobody would wake it."""
+    if (next_turn := tx.get(mark_of(wait_list), float)) is None:
+        return Move(job, "queued", status, front=True)
+    delay = max(next_turn - tx.now, 0) + _time_to_look_again(tx, job)
+    return Move(job, "delayed", status, delay, label=wait_list)
+
+
 def give_up_turn(tx: Transaction, wait_list: str) -> None:
     """A job that waited will not take its turn, so the next one gets the turn and the alarm."""
-    tx.delete(_alarm(wait_list))
+    tx.delete(_alarm(wait_list), mark_of(wait_list))
     tx.wake(wait_list, 1)
 
 
-def pass_turn_on(tx: Transaction, wait_list: str) -> None:
+def pass_turn_on(tx: Transaction, wait_list: str, *, others_wait: bool = False) -> None:
     """A job that waited has got through a limit. It wakes two, so a long list empties quickly."""
     tx.delete(_alarm(wait_list))
+    tx.put(mark_of(wait_list), tx.now if others_wait else None, _MARK_OUTLASTS_ALARM)
     tx.wake(wait_list, 2)
+
+
+def has_jobs(driver: Driver, wait_list: str) -> bool:
+    ids, _ = driver.browse("delayed", 0, 1, label=wait_list)
+    return bool(ids)
 
 
 def _time_to_look_again(tx: Transaction, job: StoredJob) -> float:
@@ -58,3 +82,7 @@ def _time_to_look_again(tx: Transaction, job: StoredJob) -> float:
 
 def _alarm(wait_list: str) -> str:
     return f"alarm:{wait_list}"
+
+
+def mark_of(wait_list: str) -> str:
+    return f"occupied:{wait_list}"

@@ -113,7 +113,7 @@ class Background:
                 attempts.append(item)
         self._output.jobs(shown)
         self._metrics.record(attempts, self._heartbeat.skew)
-        failures = [ending for _, _, ending in attempts if ending.failure]
+        failures = [ending for _, _, ending in attempts if ending.went_wrong]
         self._done += len(attempts) - len(failures)
         self._failed += len(failures)
         if len(attempts) < len(shown) or failures:  # A killed attempt leaves its locks behind.

@@ -9,6 +9,8 @@ import time
 from multiprocessing.connection import Connection
 
 from ..attempts.attempt import Attempt, ClaimCache, Setup
+from ..attempts.pooling import replace_stale_connections
+from ..format.notices import Notice, Progress
 from ..format.outcomes import Done, Ending, Failed
 from ..format.payload import encode
 from .protocol import Claim, Entry, unpack_claim
@@ -25,6 +27,10 @@ def serve(setup: Setup, descriptors: str) -> None:
     for number in (signal.SIGINT, signal.SIGTERM):
         # Stopping is the supervisor's call. Unlike SIG_IGN, this is not passed on to subprocesses.
         signal.signal(number, lambda *_: None)
+    setup = setup._replace(shares_process=len(channels) > 2)
+    if database := setup.runtime.database:
+        for engine in [database.engine, *database.other_engines]:
+            replace_stale_connections(engine)
     first, *others = [
         ChildLoop(setup, Connection(socket), journal)
         for socket, journal in zip(channels[::2], channels[1::2], strict=True)
@@ -54,7 +60,7 @@ class ChildLoop:
         self._unread = 0
         self._pid = os.getpid()
         self._lock = threading.RLock()  # Progress is also written from other threads.
-        self._unsent_progress: tuple[float, float] | None = None
+        self._unsent_progress: Progress | None = None
         self._progress_timer: threading.Timer | None = None
         # The latest job that failed here, with its exception, for the call of its `failed()`.
         self._last_failure: dict[str, BaseException | None] = {}
@@ -72,7 +78,7 @@ class ChildLoop:
         """Returns the last ending, which has not been journalled yet."""
         cache, ending = ClaimCache(), None
         for job in claim.jobs:
-            attempt = Attempt(self._setup, job, cache=cache, on_progress=self._report_progress)
+            attempt = Attempt(self._setup, job, cache=cache, on_notice=self._pass_on)
             if hook := attempt.payload.hook:
                 attempt.cause = self._last_failure.pop(hook.job_id, None)
             self._write(Entry(ending, attempt.timeout, time.monotonic()))
@@ -89,7 +95,13 @@ class ChildLoop:
                     break  # What follows from the failure comes before the next job.
         return ending
 
-    def _report_progress(self, progress: tuple[float, float]) -> None:
+    def _pass_on(self, notice: Notice) -> None:
+        if isinstance(notice, Progress):
+            self._report_progress(notice)
+        else:
+            self._write(Entry(notice=notice))
+
+    def _report_progress(self, progress: Progress) -> None:
         """Of a burst of reports, the first is sent at once and the last soon after."""
         with self._lock:
             self._unsent_progress = progress
@@ -101,7 +113,7 @@ class ChildLoop:
             progress, self._unsent_progress = self._unsent_progress, None
             self._progress_timer = None
             if progress:
-                self._write(Entry(progress=progress), ring=True)
+                self._write(Entry(notice=progress), ring=True)
                 self._progress_timer = threading.Timer(_PROGRESS_EVERY, self._send_progress)
                 self._progress_timer.start()
 

@@ -13,8 +13,10 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from queue import SimpleQueue
 
-from ..errors import JobTimedOut, QueueError, WorkerLost
-from ..format.outcomes import RETURNED, Cancelled, Ended, Ending, Outcome, Returned
+from ..attempts.losses import Loss
+from ..errors import JobTimedOut, WorkerLost
+from ..format.notices import InCircuit, Notice, Progress
+from ..format.outcomes import RETURNED, Cancelled, Ended, Returned
 from ..format.stored import StoredJob
 from ..support.text import duration
 from .child import Child
@@ -33,15 +35,21 @@ class RunningJob:
     since: float  # by `time.monotonic`
     timeout: float
     progress: tuple[float, float] | None = None
+    circuits: tuple[InCircuit, ...] = ()
     killed_for: str = ""  # "timeout" or "cancel"
 
     @property
     def seconds(self) -> float:
         return time.monotonic() - self.since
 
-    def end_as(self, outcome: Outcome) -> Ended:
-        """For a job whose process can no longer report its ending."""
-        return self.job, Ending(outcome, time.time() - self.seconds, self.seconds)
+    def hear(self, notice: Notice) -> None:
+        if isinstance(notice, Progress):
+            self.progress = notice.done, notice.total
+        else:
+            self.circuits += (notice,)
+
+    def lost_to(self, cause: BaseException | Returned | Cancelled) -> Loss:
+        return Loss(self.job, cause, time.time() - self.seconds, self.seconds, self.circuits)
 
 
 @dataclass(slots=True)
@@ -50,8 +58,7 @@ class LaneReport:
 
     lane: "Lane"
     ended: list[Ended] = field(default_factory=list)
-    lost: tuple[RunningJob, QueueError] | None = None  # A retry is decided later.
-    cancelled: StoredJob | None = None  # killed on request; it is in `ended` too
+    lost: Loss | None = None  # the job that was running when the child died
     free: bool = False
 
 
@@ -165,9 +172,9 @@ class Lane:
 
     def _note(self, entry: Entry, report: LaneReport) -> None:
         current = self.current
-        if entry.progress:
+        if entry.notice:
             if current:
-                current.progress = entry.progress
+                current.hear(entry.notice)
             return
         if current:
             report.ended.append((current.job, entry.ended or RETURNED))
@@ -184,16 +191,14 @@ class Lane:
             return
         if current.killed_for == "timeout":
             limit = duration(current.timeout, exact=True)
-            report.lost = current, JobTimedOut(f"The job was killed at its timeout of {limit}.")
-        elif self.child.killed:
-            outcome = Cancelled() if current.killed_for else Returned()
-            report.ended.append(current.end_as(outcome))
-            report.cancelled = current.job if current.killed_for else None
-        else:
-            report.lost = (
-                current,
-                WorkerLost(f"The process that ran the job {self.child.cause_of_death}."),
+            report.lost = current.lost_to(
+                JobTimedOut(f"The job was killed at its timeout of {limit}.")
             )
+        elif self.child.killed:
+            report.lost = current.lost_to(Cancelled() if current.killed_for else Returned())
+        else:
+            cause = f"The process that ran the job {self.child.cause_of_death}."
+            report.lost = current.lost_to(WorkerLost(cause))
 
     def _hand_back(self, report: LaneReport, keep: int) -> None:
         unstarted = list(self._unstarted)

@@ -9,6 +9,7 @@ wake-up, and a crash loses no report.
 import msgspec
 from msgspec import Struct
 
+from ..format.notices import Notice
 from ..format.outcomes import Ending
 from ..format.stored import StoredJob
 
@@ -31,7 +32,7 @@ class Entry(Struct, array_like=True, omit_defaults=True, gc=False):
     ended: Ending | None = None  # of the job that was running
     timeout: float = 0  # of the next job, which now starts
     at: float = 0  # by `time.monotonic`
-    progress: tuple[float, float] | None = None
+    notice: Notice | None = None  # from the job that is running
     over: bool = False  # the child has finished with this claim
 
 

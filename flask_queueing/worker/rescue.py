@@ -2,17 +2,19 @@
 
 import logging
 import time
-from collections import Counter
+from collections import defaultdict
 from functools import partial
 
 from ..app.announcements import announce_duplicates
-from ..attempts.attempt import Attempt, Setup
+from ..attempts.attempt import Setup
+from ..attempts.losses import Loss, settle_losses
 from ..attempts.retries import WorkerWentSilent
 from ..drivers.base import Transaction
-from ..format.outcomes import Ended, Ending, Outcome, Returned
+from ..errors import StoreUnavailable
+from ..format.outcomes import Ended, Returned
 from ..format.presence import WORKER, WorkerInfo
+from ..format.stored import StoredJob
 from ..format.tokens import Token, worker_of
-from ..rules.settling import settle
 from .heartbeat import Heartbeat
 
 log = logging.getLogger("flask_queueing")
@@ -37,10 +39,9 @@ class Rescuer:
                 self._driver.retire(worker.id)
         if time.monotonic() < self._search_at:
             return []
-        ended = self._adopt_orphans()
         # Search again later even if nobody dies, because another rescuer may die halfway.
         self._search_at = time.monotonic() + self._heartbeat.retry_after
-        return ended
+        return self._adopt_orphans()
 
     def may_find_work(self) -> bool:
         """Whether any job is held by a worker that has not been heard from since this one began."""
@@ -65,7 +66,7 @@ class Rescuer:
         return True
 
     def _adopt_orphans(self) -> list[Ended]:
-        driver, app = self._driver, self._setup.runtime.app
+        driver = self._driver
         claimed = driver.claimed()  # Read first, because a worker registers before it claims.
         alive = {w.id for w in driver.records(WORKER, WorkerInfo).values() if not w.dead}
         orphans = {
@@ -73,22 +74,27 @@ class Rescuer:
         }
         if not orphans:
             return []
-        jobs_per_lane = Counter(map(_lane_of, orphans.values()))
         jobs = [job for job in driver.jobs(orphans).values() if job.token == orphans[job.id]]
-        ended: list[Ended] = []
+        by_lane: defaultdict[tuple[str, str], list[StoredJob]] = defaultdict(list)
         for job in sorted(jobs, key=lambda job: (job.due, job.id)):
-            outcome: Outcome
-            if jobs_per_lane[_lane_of(job.token)] > 1:
-                # Any one of them may have been running. Claimed singly, the guilty one will show.
-                outcome = Returned(solo=True)
-            else:
-                outcome = Attempt(self._setup, job).end_with(WorkerWentSilent(worker_of(job.token)))
-            ended.append((job, Ending(outcome)))
-        settled = settle(driver, ended, keep_hooks=False)
-        announce_duplicates(app, settled.duplicates)
-        return [(job, ending) for job, ending in ended if job.id not in settled.stale]
+            worker, lane, _ = Token.parse(job.token)
+            by_lane[worker, lane].append(job)
+        ended = []
+        for held in by_lane.values():
+            try:
+                ended += self._take_over(held)
+            except StoreUnavailable as error:  # A frozen attempt may be inside its commit.
+                log.debug("%s", error)
+                self._search_at = 0
+        return ended
 
-
-def _lane_of(token: str) -> tuple[str, str]:
-    worker, lane, _ = Token.parse(token)
-    return worker, lane
+    def _take_over(self, jobs: list[StoredJob]) -> list[Ended]:
+        """Settle the jobs that one lane held."""
+        if len(jobs) > 1:
+            # Any one of them may have been running. Claimed singly, the guilty one will show.
+            losses = [Loss(job, Returned(solo=True)) for job in jobs]
+        else:
+            losses = [Loss(jobs[0], WorkerWentSilent(worker_of(jobs[0].token)))]
+        settled, stored = settle_losses(self._setup, losses, keep_hooks=False)
+        announce_duplicates(self._setup.runtime.app, settled.duplicates)
+        return stored

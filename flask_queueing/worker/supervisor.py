@@ -4,30 +4,26 @@ import logging
 import math
 import signal
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import count
 from queue import Empty, SimpleQueue
 
 from .. import signals
-from ..app.announcements import announce_duplicates
-from ..attempts.attempt import Attempt, Setup
+from ..attempts.attempt import Setup
 from ..errors import StoreUnavailable
-from ..format.outcomes import RETURNED, Cancelled, Done, Ended, Returned, Waiting
+from ..format.outcomes import RETURNED, Returned, Waiting
 from ..format.presence import Control
-from ..format.stored import StoredJob
-from ..format.tokens import Token, worker_of
-from ..rules.settling import settle
+from ..format.tokens import Token
 from .background import Background
 from .claims import Claims
 from .lane import Lane, LaneReport
 from .output import Output
 from .pool import Pool
+from .unsettled import Unsettled
 
 log = logging.getLogger("flask_queueing")
 
-_SETTLE_LATER_FROM = 16  # So many plain successes are settled while the child works on.
+
 _RETRY_STORE_AFTER = 0.5
 _UNRUN = Returned | Waiting  # These outcomes do not count towards --max-jobs.
 
@@ -52,13 +48,10 @@ class Supervisor:
     def __init__(self, setup: Setup, flags: Flags, output: Output) -> None:
         self._setup, self._flags, self._output = setup, flags, output
         self._app, self._driver = setup.runtime.app, setup.connection.driver
-        self._inbox: SimpleQueue[LaneReport | None] = (
-            SimpleQueue()
-        )  # safe to fill from a signal handler
+        # A signal handler may put things in this kind of queue.
+        self._inbox: SimpleQueue[LaneReport | None] = SimpleQueue()
         self._claims = Claims(flags.queues)
         self._numbers = count()
-        self._ended: list[Ended] = []
-        self._hooks: list[StoredJob] = []
         self._jobs_left = flags.max_jobs
         self._stop_at = time.monotonic() + flags.max_time
         self._stopping = ""  # the reason
@@ -67,6 +60,7 @@ class Supervisor:
         self._outage = False
         self._pool = Pool(flags.processes, flags.threads, flags.memory, self._inbox.put)
         self._background = Background(setup, flags.queues, self._pool, output, self._wake)
+        self._unsettled = Unsettled(setup, self._background.account)
 
     def run(self) -> None:
         for number in (signal.SIGINT, signal.SIGTERM):
@@ -76,7 +70,7 @@ class Supervisor:
             self._announce()
             while not self._is_done():
                 self._receive(self._step())
-            self._background.stop(leave=not (self._ended or self._hooks or self._outage))
+            self._background.stop(leave=not (self._unsettled or self._outage))
         finally:
             self._pool.close()
         signals.emit(
@@ -100,7 +94,7 @@ class Supervisor:
     def _is_done(self) -> bool:
         if not self._stopping or self._pool.busy:
             return False
-        return not (self._ended or self._hooks) or (self._signals > 1 and self._outage)
+        return not self._unsettled or (self._signals > 1 and self._outage)
 
     def _step(self) -> float:
         """Do what can be done now. Returns how long to wait for a lane's report."""
@@ -112,11 +106,10 @@ class Supervisor:
         try:
             if self._outage:
                 self._recover()
-            plain = all(isinstance(ending.outcome, Done) for _, ending in self._ended)
-            if not plain or len(self._ended) < _SETTLE_LATER_FROM:
-                self._settle()
+            if not self._unsettled.can_wait:
+                self._unsettled.settle()
             wait = self._feed()
-            if self._settle():
+            if self._unsettled.settle():
                 wait = 0  # That may have queued a chain's next step.
         except StoreUnavailable as error:
             if not self._outage:
@@ -140,33 +133,18 @@ class Supervisor:
 
     def _take(self, report: LaneReport) -> None:
         if report.lost:
-            current, error = report.lost
-            with self._app_context():
-                outcome = Attempt(self._setup, current.job).end_with(error)
-            report.ended.insert(0, current.end_as(outcome))
-        if report.cancelled:
-            with self._app_context():
-                Attempt(self._setup, report.cancelled).announce(Cancelled())
+            self._unsettled.losses.append(report.lost)
+            self._claims.size = 1
+            if isinstance(report.lost.cause, Returned):
+                self._jobs_left += 1
         if report.ended:
             self._claims.learn(report.ended)
-            self._ended += report.ended
+            self._unsettled.ended += report.ended
             self._jobs_left += sum(isinstance(end.outcome, _UNRUN) for _, end in report.ended)
         if report.free:
             report.lane.token = None
         elif report.lane.current:
             self._background.show_soon()
-
-    def _settle(self) -> bool:
-        if not self._ended:
-            return False
-        settled = settle(self._driver, self._ended)
-        ended, self._ended = self._ended, []
-        self._hooks += settled.hooks
-        announce_duplicates(self._app, settled.duplicates)
-        self._background.account(
-            [item for item in ended if item[0].id not in settled.stale] if settled.stale else ended
-        )
-        return True
 
     def _feed(self) -> float:
         lanes = self._feed_hooks()
@@ -193,17 +171,17 @@ class Supervisor:
 
     def _feed_hooks(self) -> list[Lane]:
         """A `failed()` call goes to the lane that holds the exception. Returns the other lanes."""
-        lanes = self._pool.free_lanes(replace=not self._stopping or bool(self._hooks))
-        for hook in list(self._hooks):
+        lanes = self._pool.free_lanes(replace=not self._stopping or bool(self._unsettled.hooks))
+        for hook in list(self._unsettled.hooks):
             token = Token.parse(hook.token)
             if self._signals > 1 or token.worker != self._background.id:
-                self._ended.append((hook, RETURNED))
+                self._unsettled.ended.append((hook, RETURNED))
             elif lane := next((x for x in lanes if x.name == token.lane), None):
                 lanes.remove(lane)
                 lane.give([hook])
             else:
                 continue
-            self._hooks.remove(hook)
+            self._unsettled.hooks.remove(hook)
         return lanes
 
     def _poll(self) -> dict[str, float]:
@@ -219,50 +197,28 @@ class Supervisor:
         jobs, returned = self._claims.split_off_solo(jobs)
         if self._stopping:  # The signal came during the claim.
             jobs, returned = [], [(job, RETURNED) for job in jobs] + returned
-        self._ended += returned
+        self._unsettled.ended += returned
         if jobs:
             if jobs[0].read_status().solo:
-                self._settle()  # If the worker dies now, this must be all that the lane held.
+                # If the worker dies now, this must be all that the lane held.
+                self._unsettled.settle()
             self._jobs_left -= len(jobs)
             lane.give(jobs)
         return bool(jobs)
 
     def _stop_if_empty(self) -> float:
-        if self._pool.busy or self._ended or self._hooks or self._background.expects_work():
+        if self._pool.busy or self._unsettled or self._background.expects_work():
             return min(self._flags.sleep, 0.2)
         if not any(wait <= 0 for wait in self._poll().values()):
             self._stop("the queue is empty")
         return 0
 
     def _recover(self) -> None:
-        """A claim may have gone through while its reply was lost. Hand such jobs back."""
-        held = {job.id for job, _ in self._ended} | {hook.id for hook in self._hooks}
         tokens = {lane.token for lane in self._pool.lanes}
-        unknown = {
-            job_id: token
-            for job_id, token in self._driver.claimed().items()
-            if worker_of(token) == self._background.id
-            and token not in tokens
-            and job_id not in held
-        }
-        strays = [
-            job for job in self._driver.jobs(unknown).values() if job.token == unknown[job.id]
-        ]
-        self._ended += [(job, RETURNED) for job in strays]
-        self._settle()
+        self._unsettled.find_strays(self._background.id, tokens)
+        self._unsettled.settle()
         self._outage = False
         log.warning("The store is back.")
-
-    @contextmanager
-    def _app_context(self) -> Iterator[None]:
-        (context := self._app.app_context()).push()
-        try:
-            yield
-        finally:
-            try:
-                context.pop()
-            except Exception:
-                log.exception("A teardown function raised.")
 
     def _stop(self, reason: str) -> None:
         self._stopping = self._stopping or reason

@@ -18,6 +18,7 @@ from ..format.presence import CANCEL
 from ..jobs.schedule import Schedule
 from ..monitoring import alerts
 from ..rules.locks import free_abandoned
+from ..rules.spent_logs import delete_spent_logs
 
 log = logging.getLogger("flask_queueing")
 
@@ -83,13 +84,14 @@ class Upkeep:
     """The chores that need nothing but the store."""
 
     def __init__(self, setup: Setup, interval: float) -> None:
-        runtime, connection, _ = setup
+        runtime, connection = setup.runtime, setup.connection
         self._runtime, self._driver = runtime, connection.driver
         self._admin = Admin(runtime, connection)
         self._outbox = Outbox(connection) if connection.has_outbox else None
         self.free_locks = Chore(partial(free_abandoned, self._driver), interval)
         self.chores = [self.free_locks, Chore(self._purge, 30)]
         self.chores.append(Chore(self._check_alerts, 5 * interval))
+        self.chores.append(Chore(self._delete_spent_logs, interval))
         if self._outbox:
             self.chores.append(Chore(partial(self._relay, self._outbox), interval))
         for schedule in runtime.schedules_on(connection.name):
@@ -110,7 +112,13 @@ class Upkeep:
         return running
 
     def _purge(self) -> float | None:
-        return 0 if self._driver.purge() else None
+        stores = {self._driver, *self._runtime.connections.all_tables()}
+        may_have_more = [store.purge() for store in stores]
+        return 0 if any(may_have_more) else None
+
+    def _delete_spent_logs(self) -> float | None:
+        stores = self._runtime.connections.all_tables()
+        return 0 if delete_spent_logs(self._driver, stores) else None
 
     def _check_alerts(self) -> None:
         alerts.check(self._admin)

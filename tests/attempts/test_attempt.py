@@ -10,7 +10,7 @@ import sqlalchemy as sa
 from flask import g
 
 from flask_queueing import Job, PruneFailed, job, signals
-from flask_queueing.errors import DispatchError, JobFailed, JobReleased, MissingModel
+from flask_queueing.errors import DispatchError, JobFailed, JobReleased, MissingModel, QueueError
 from flask_queueing.jobs.options import Defaults
 from flask_queueing.rules.settling import settle
 from tests.support.site import (
@@ -298,7 +298,9 @@ def test_a_result_that_cannot_be_kept_does_not_run_the_job_again(site, caplog):
         return object()
 
     handle = opaque.dispatch()
-    assert (site.work(), site.queue.find(handle.id).result) == (["done"], None)
+    assert (site.work(), handle.state) == (["done"], "done")
+    with pytest.raises(QueueError, match=r"result was not kept.*opaque\.result"):
+        _ = site.queue.find(handle.id).result
     assert "result of opaque was not kept" in caplog.text
 
 

@@ -26,6 +26,8 @@ def decide(raised, stage=Stage.HANDLING, status=None, **payload):
         stage=stage,
         defaults=Defaults(tries=3),
         deploy_grace=300,
+        runs_in_caller=False,
+        shares_process=False,
         now=NOW,
         jitter=1,
     )

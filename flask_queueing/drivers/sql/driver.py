@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
+from ...format.payload import encode
 from ...format.stored import NewJob, State, StoredJob
 from ...support.chunks import chunks
 from ..base import ENDED, KEPT, Driver, Poll, Transaction, matcher
@@ -50,6 +51,12 @@ class SqlDriver(Driver):
 
     def push(self, jobs: Sequence[NewJob], within: sa.Connection | None = None) -> None:
         self._use(lambda session: session.push(jobs), atomic=len(jobs) > 1, within=within)
+
+    def add_record(
+        self, key: str, value: object, ttl: float | None = None, within: sa.Connection | None = None
+    ) -> bool:
+        """If another transaction has added the key and not yet ended, this waits for it."""
+        return self._use(lambda session: session.add_record(key, encode(value), ttl), within=within)
 
     def poll(self) -> Poll:
         rows = self._select(self._sql.poll, planned=True)

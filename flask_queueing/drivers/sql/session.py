@@ -93,6 +93,10 @@ class SqlSession:
                 )
             self._notify()
 
+    def add_record(self, key: str, value: bytes, ttl: float | None) -> bool:
+        row = {"name": key, "value": value, "ttl": ttl}
+        return self._execute(self._sql.add_record, row).rowcount == 1
+
     def apply(self, change: Change) -> None:
         self._write_records(change)
         deleted, returned, moved = list(change.finished), [], []

@@ -79,6 +79,11 @@ class Statements:
         # A row that does not exist cannot be locked, so an expired one is put in its place.
         self.reserve = many(dialect.upsert(records, "name"), r.keys(), engine)
         self.write = many(dialect.upsert(records, "value", "expires"), r.keys(), engine)
+        self.add_record = (
+            dialect.insert_if_absent(records)
+            .values(expires=clock + sa.bindparam("ttl", type_=sa.Double))
+            .execution_options(preserve_rowcount=True)
+        )
         self.erase = records.delete().where(by_names)
         scan = (
             sa.select(r.name, r.value)

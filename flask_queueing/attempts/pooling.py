@@ -1,0 +1,59 @@
+"""Looking after the app's database connections on behalf of its jobs."""
+
+import time
+from typing import Any
+
+import sqlalchemy as sa
+from sqlalchemy.orm import Session
+
+from ..app import transaction
+
+_PING_AFTER = 0.02  # seconds in the pool; no server restarts in less
+_RETURNED_AT = "flask_queueing.returned_at"
+
+
+def replace_stale_connections(engine: sa.Engine) -> None:
+    """Test a connection that has sat in the pool, so that no job fails on one that was dead."""
+
+    def note_return(_: Any, record: Any) -> None:
+        record.info[_RETURNED_AT] = time.monotonic()
+
+    def check(raw: Any, record: Any, _: Any) -> None:
+        returned_at = record.info.pop(_RETURNED_AT, None)
+        if returned_at is None or time.monotonic() - returned_at < _PING_AFTER:
+            return
+        try:
+            engine.dialect.do_ping(raw)
+        except engine.dialect.loaded_dbapi.Error as error:
+            raise sa.exc.DisconnectionError from error  # The pool then opens a new one.
+
+    if engine.name != "sqlite":
+        sa.event.listen(engine, "checkin", note_return)
+        sa.event.listen(engine, "checkout", check)
+
+
+def give_back_connections(session: Session) -> None:
+    """End a transaction that has only loaded models. They stay in the session, and stay loaded.
+
+    A job may then wait for a long time without holding one of the pool's few connections.
+    """
+    if any(map(_needs_its_snapshot, transaction.connections_of(session))):
+        return
+    models = list(session.identity_map.values())
+    session.reset()
+    session.add_all(models)
+
+
+def _needs_its_snapshot(connection: sa.Connection) -> bool:
+    """Whether the app has asked for reads that agree with each other through a transaction."""
+    if connection.dialect.name == "sqlite":
+        raw: Any = connection.connection.dbapi_connection
+        return bool(raw.in_transaction)
+    chosen = connection.get_execution_options().get("isolation_level")
+    # SQLAlchemy has no public name for the `isolation_level` that an engine was made with.
+    chosen = chosen or getattr(connection.dialect, "_on_connect_isolation_level", None)
+    level = (chosen or connection.default_isolation_level or "").replace("_", " ").upper()
+    if level == "REPEATABLE READ":
+        # This is MySQL's default, and there it protects no write from a stale read.
+        return bool(chosen) or connection.dialect.name == "postgresql"
+    return level == "SERIALIZABLE"
