@@ -32,6 +32,7 @@ def middleware(provider: trace.TracerProvider | None) -> Middleware:
         origin = trace.get_current_span(_propagator.extract(g.pop(CARRIED, {}), Context()))
         attributes: dict[str, str | int] = {
             "messaging.system": "flask_queueing",
+            "messaging.operation.name": "process",
             "messaging.operation.type": "process",
             "messaging.message.id": attempt.job_id,
             "flask_queueing.attempt": attempt.number,

@@ -61,6 +61,7 @@ def test_each_job_has_a_span_of_its_own_linked_to_the_request(site, tracer, expo
     assert ran[-1] == "Peek"
     assert jobs[-1].attributes["messaging.message.id"] == job_id
     assert jobs[-1].attributes["messaging.destination.name"] == "emails"
+    assert jobs[-1].attributes["messaging.operation.name"] == "process"
 
 
 def test_a_job_dispatched_outside_any_span_has_no_link(site, tracer, exporter):
