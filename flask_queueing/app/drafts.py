@@ -5,23 +5,27 @@ the arguments as they are at dispatch, and `build` fills in the keys later.
 """
 
 import time
+from collections.abc import Callable
 from datetime import datetime
+from functools import partial
 
 import msgspec
 from msgspec import Raw
 
 from ..errors import DispatchError, checked
-from ..format.codec import Packer
+from ..format.codec import Packer, in_fixed_order
 from ..format.payload import FORMAT, Payload, encode
 from ..format.plans import Plan
 from ..format.shapes import NO_TYPES
 from ..format.stored import NewJob
 from ..jobs.base import Queueable
 from ..jobs.flows import Chain, Flow
+from ..jobs.names import refuse_displaced
 from ..jobs.options import Defaults, queue_name
 from ..jobs.spec import spec_of
 from ..support import units
 from ..support.ids import digest, new_id
+from ..support.keys import UnflushedModel, key_text
 from .carriers import capture_values
 from .runtime import Runtime
 
@@ -34,7 +38,8 @@ class JobDraft:
     """One job, with its arguments as they were at dispatch."""
 
     __slots__ = (
-        "_args", "_context", "_delay", "_job", "_packer", "_queue", "_runtime", "_spec", "id",
+        "_args", "_context", "_delay", "_job", "_key", "_packer", "_queue", "_runtime", "_spec",
+        "id",
     )  # fmt: skip
 
     def __init__(
@@ -51,22 +56,41 @@ class JobDraft:
             self._queue = checked(DispatchError, "The queue", queue_name, queue)
         if delay is not None:
             self._delay = checked(DispatchError, "The delay", _from_now, delay)
-        self._packer = Packer(spec.arguments.types, runtime.models)
+        may_be_gone = spec.options.delete_when_missing_models
+        self._packer = Packer(spec.arguments.types, runtime.models, allow_deleted=may_be_gone)
         self._args = self._packer.pack_fields(spec.label, spec.arguments.read(job))
+        if self._packer.models:
+            self._packer.check_deleted(spec.label)
+        self._key: str | None = None  # what `unique_id()` has returned, as text
         self._context = b""
         carriers = runtime.registered.carriers
         if carriers and (values := capture_values(carriers)):
-            self._context = Packer(NO_TYPES, runtime.models).encode("context", values)
+            packer = Packer(NO_TYPES, runtime.models, allow_deleted=True)
+            self._context = packer.encode("context", values)
 
     @property
     def ready(self) -> bool:
-        """Whether all of its models have their keys."""
-        return not (self._packer.models and self._packer.awaits_keys)
+        """Whether all of its models have their keys, also those that `unique_id()` returns."""
+        if self._packer.models and self._packer.awaits_keys:
+            return False
+        if self._spec.has_unique_id and self._key is None:
+            try:
+                self._key = self._read_unique_id(key_text)
+            except UnflushedModel:
+                return False
+        return True
+
+    def check_deleted(self) -> bool:
+        """Refuse a model that has been deleted since the dispatch, unless the job allows that.
+
+        True means that it does, and that what `build` gave earlier is out of date.
+        """
+        return bool(self._packer.models) and self._packer.check_deleted(self._spec.label)
 
     def build(self) -> NewJob:
         options, title = self._spec.options, self._spec.label
         if self._packer.models:
-            models = self._packer.finish()
+            models = self._packer.finish(self._spec.label)
             if not options.encrypted:
                 title = " ".join([title, *models[:_MODELS_IN_TITLE]])
                 title = title[:_LONGEST_TITLE].replace("\0", "")
@@ -100,12 +124,19 @@ class JobDraft:
         return payload
 
     def _unique_key(self) -> str:
+        name = self._spec.name
+        if not self._spec.has_unique_id:
+            args = in_fixed_order(self._args) if self._packer.typed else self._args
+            return digest(name, msgspec.json.encode(args, order="sorted"))
+        if self._key is not None:
+            return digest(name, self._key)
+        return self._read_unique_id(partial(digest, name))
+
+    def _read_unique_id(self, convert: Callable[[object], str]) -> str:
         job, spec = self._job, self._spec
-        if not spec.has_unique_id:
-            return digest(spec.name, msgspec.json.encode(self._args, order="sorted"))
         if (key := job.unique_id(*spec.leading_arguments(job))) is None:
             raise DispatchError(f"{spec.label}.unique_id() returned None. Return a key.")
-        return digest(spec.name, key)
+        return checked(DispatchError, f"{spec.label}.unique_id()", convert, key)
 
 
 class FlowDraft:
@@ -128,7 +159,15 @@ class FlowDraft:
 
     @property
     def ready(self) -> bool:
-        return all(part.ready for part in [*self._members, *self._callbacks.values()])
+        return all(part.ready for part in self._parts)
+
+    def check_deleted(self) -> bool:
+        changed = [part.check_deleted() for part in self._parts]
+        return any(changed)
+
+    @property
+    def _parts(self) -> "list[Draft]":
+        return [*self._members, *self._callbacks.values()]
 
     def build(self) -> Plan:
         callbacks = {name: part.build() for name, part in self._callbacks.items()}
@@ -146,6 +185,7 @@ def draft(
 ) -> Draft:
     """`delay` holds back the jobs that a flow starts with."""
     if isinstance(item, Queueable):
+        refuse_displaced(type(item))
         return JobDraft(runtime, item, queue, delay)
     if isinstance(item, Flow):
         return FlowDraft(runtime, item, queue, delay)

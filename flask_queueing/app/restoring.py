@@ -45,11 +45,11 @@ def restore_context(runtime: Runtime, payload: Payload) -> dict[str, Any]:
 
 
 def pack_result(runtime: Runtime, spec: Spec, value: object) -> str:
-    packer = Packer(_result_types(spec), runtime.models)
+    packer = Packer(_result_types(spec), runtime.models, allow_deleted=True)
     packed = packer.pack_fields(spec.label, {"result": value})
     if packer.awaits_keys and (session := runtime.session()):
         session.flush()
-    packer.finish()
+    packer.finish(spec.label)
     data = encode(packed)
     if len(data) > runtime.settings.max_payload:
         raise DispatchError(f"The result of {spec.label} is over QUEUE_MAX_PAYLOAD.")
@@ -70,8 +70,14 @@ def _read(
     runtime: Runtime, payload: Payload, data: Any, unpacker: Unpacker | None
 ) -> dict[str, Any]:
     try:
-        fields = decode_fields(runtime.cipher.open(bytes(data)) if payload.encrypted else data)
-        return unpacker.unpack_fields(fields) if unpacker else fields
+        if payload.encrypted:
+            data = runtime.cipher.open(bytes(data))
+        fields = decode_fields(data)
+        if unpacker is None:
+            return fields
+        if bytes(data).count(b'"model"') > 1:  # Most jobs have one, and are spared the search.
+            unpacker.load_together(fields)
+        return unpacker.unpack_fields(fields)
     except (msgspec.DecodeError, ValueError, TypeError, IndexError, ArithmeticError) as error:
         # Not chained, because such errors quote the value.
         raise UnreadableJob(f"The payload's values are damaged ({type(error).__name__}).") from None

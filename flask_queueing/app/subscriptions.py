@@ -11,10 +11,11 @@ from ..jobs.events import (
     handler_of,
     heard_by,
     listener_classes,
+    note_subscribing,
 )
 from ..jobs.services import Needs
-from ..jobs.spec import Spec, spec_of
-from ..support.naming import class_name, source_line
+from ..jobs.spec import Spec, name_of, spec_of
+from ..support.naming import source_line
 from .discovery import belongs_to
 from .registrations import Registrations
 
@@ -67,8 +68,9 @@ class Subscriptions:
         """In the order in which they run. Rebuilt whenever a listener has been defined since."""
         defined, by_hand = list(listener_classes.values()), list(self._registered.listeners)
         if self._seen != (defined, by_hand):
+            note_subscribing()
             found = [cls for cls in defined if belongs_to(self._packages(), cls.__module__)]
-            unique = {class_name(x) if isinstance(x, type) else x: x for x in [*found, *by_hand]}
+            unique = {name_of(x) if isinstance(x, type) else x: x for x in [*found, *by_hand]}
             ordered = sorted(unique.values(), key=lambda listener: getattr(listener, "order", 0))
             self._subscriptions = list(map(subscribe, ordered))
             self._seen = defined, by_hand

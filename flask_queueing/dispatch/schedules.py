@@ -8,19 +8,21 @@ from ..format.plans import Plan
 from ..format.stored import NewJob
 from ..jobs.schedule import Schedule
 from ..rules.enqueueing import start
-from ..rules.schedules import take_slot
+from ..rules.schedules import take_slot, wait_for_slot
 
 
 def fire(schedule: Schedule, runtime: Runtime, driver: Driver) -> float:
-    """Queue the job if a slot is due. Returns the wait until the next slot."""
+    """If a slot is due, queue the jobs of its group. Returns the wait until the next slot."""
+    if wait := driver.transact(lambda tx: wait_for_slot(tx, schedule)):
+        return wait
+    group = runtime.registered.group_of(schedule)
 
     def work(tx: Transaction) -> tuple[list[Plan], list[NewJob], float]:
-        is_due, wait = take_slot(tx, schedule)
-        fired = [plan] if is_due else []
-        return fired, start(tx, fired), wait
+        fired = [plans[due.key] for due in take_slot(tx, group)]
+        return fired, start(tx, fired), wait_for_slot(tx, schedule)
 
     with runtime.app.app_context():
-        plan = draft(runtime, schedule.job).build()
+        plans = {each.key: draft(runtime, each.job).build() for each in group}
         fired, duplicates, wait = driver.transact(work)
         announce_stored(runtime.app, fired, duplicates)
     return wait

@@ -1,12 +1,12 @@
 """Arguments to JSON and back, with their types intact.
 
 JSON's own types travel as they are. Any other value becomes `{"$": [tag, data]}`. A payload can
-name a class only among the app's models and the types in the job's own annotations.
+name a class only among the imported models and the types in the job's own annotations.
 """
 
 import base64
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Container, Iterable, Iterator
 from datetime import date, datetime, time, timedelta, timezone
 from decimal import Decimal
 from enum import Enum
@@ -17,12 +17,13 @@ from zoneinfo import ZoneInfo
 
 import msgspec
 import sqlalchemy as sa
-from sqlalchemy.orm import InstanceState
+from sqlalchemy.orm import InstanceState, Session
 from werkzeug.local import LocalProxy
 
 from ..errors import DispatchError, MissingModel, UnknownJob
+from ..support.annotations import field_names
 from ..support.naming import class_name
-from .shapes import Models, Types, build, field_names, refuse_strays
+from .shapes import ModelRef, Models, Types, build, refuse_strays
 
 
 def _write_moment(value: datetime | time) -> list[Any]:
@@ -64,11 +65,15 @@ _COLLECTIONS = {"tuple": tuple, "set": set, "frozenset": frozenset}
 class Packer:
     """Takes a snapshot of some values. A new model's key is filled in by `finish`."""
 
-    __slots__ = ("_database", "_types", "models", "typed")
+    __slots__ = ("_allow_deleted", "_database", "_types", "models", "typed")
 
-    def __init__(self, types: Types, database: Models | None) -> None:
+    def __init__(
+        self, types: Types, database: Models | None, *, allow_deleted: bool = False
+    ) -> None:
+        """With `allow_deleted`, a deleted model is not refused, and will be read as missing."""
         self._types = types
         self._database = database
+        self._allow_deleted = allow_deleted
         self.typed = False
         self.models: list[tuple[InstanceState[Any], list[Any]]] = []
 
@@ -88,15 +93,42 @@ class Packer:
     def encode(self, owner: str, values: dict[str, Any]) -> bytes:
         """All in one step, for values whose models are saved already."""
         packed = self.pack_fields(owner, values)
-        self.finish()
+        self.finish(owner)
         return msgspec.json.encode(packed)
 
     @property
     def awaits_keys(self) -> bool:
         return any(state.identity is None for state, _ in self.models)
 
-    def finish(self) -> list[str]:
+    def check_deleted(self, owner: str) -> bool:
+        """Deal with the models that have been deleted, and say whether there are any.
+
+        A deleted model's key must not be stored, because the database may give it to a new row.
+        """
+        deleted = self._deleted_models()
+        for state, key in deleted:
+            if not self._allow_deleted:
+                raise DispatchError(
+                    f"{owner} cannot be queued: its {state.class_.__name__} has been deleted, so "
+                    "a worker could not load it. Pass the values that the job needs instead."
+                )
+            key[:] = [None] * len(state.mapper.primary_key)
+        return bool(deleted)
+
+    def _deleted_models(self) -> list[tuple[InstanceState[Any], list[Any]]]:
+        deleted = []
+        marked: dict[Session | None, Container[object]] = {None: ()}  # deletes not yet flushed
+        for state, key in self.models:
+            session = state.session
+            if session is not None and session not in marked:
+                marked[session] = session.deleted  # This makes a copy, so it is read only once.
+            if state.was_deleted or state.object in marked[session]:
+                deleted.append((state, key))
+        return deleted
+
+    def finish(self, owner: str) -> list[str]:
         """Fill in the models' keys, and return the models as people name them: `Order:42`."""
+        self.check_deleted(owner)
         tags = []
         for state, key in self.models:
             name = state.class_.__name__
@@ -156,9 +188,15 @@ class Packer:
 
     def _name(self, kind: type) -> str:
         name = class_name(kind)
-        if self._types.find(name, self._database) is not kind:
-            raise ValueError(f"no annotation names {kind.__name__}, so a worker would not know it")
-        return name
+        if self._types.find(name, self._database) is kind:
+            return name
+        self._types.look_again(name, self._database)
+        known = self._types.find(name, self._database)
+        if known is kind:
+            return name
+        if known is not None and class_name(known) == name:
+            raise ValueError(f"two classes are called {name!r}. Give each its own __qualname__")
+        raise ValueError(f"no annotation names {kind.__name__}, so a worker would not know it")
 
     def _key(self, state: InstanceState[Any]) -> list[Any]:
         name = state.class_.__name__
@@ -168,9 +206,27 @@ class Packer:
             )
         if state.transient:
             raise ValueError(f"the {name} is not in the session. Call db.session.add() first")
+        if self._database.is_in_other_database(state):
+            raise ValueError(
+                f"the {name} is from another database than the one in which db.session would "
+                "look for it. Pass its key, and load it in the job"
+            )
         key = [self._pack(part) for part in state.identity or ()]
         self.models.append((state, key))
         return key
+
+
+def in_fixed_order(packed: Any) -> Any:
+    """Packed values with their sets and dicts sorted, so that equal values look the same."""
+    if type(packed) is list:
+        return [in_fixed_order(item) for item in packed]
+    if type(packed) is not dict:
+        return packed
+    ordered = {name: in_fixed_order(item) for name, item in packed.items()}
+    match ordered.get("$"):
+        case ["set" | "frozenset" | "dict", list(items)]:
+            items.sort(key=repr)
+    return ordered
 
 
 def _check_text(text: str) -> None:
@@ -183,13 +239,28 @@ def _check_text(text: str) -> None:
 class Unpacker:
     """The reverse of `Packer`. Models are loaded from the current session."""
 
-    __slots__ = ("_database", "_lenient", "_types")
+    __slots__ = ("_database", "_lenient", "_loaded", "_types")
 
     def __init__(self, types: Types, database: Models | None, *, lenient: bool = False) -> None:
         """With `lenient`, a deleted model reads as None."""
         self._types = types
         self._database = database
         self._lenient = lenient
+        self._loaded: dict[ModelRef, object] | None = None
+
+    def load_together(self, packed: dict[str, Any]) -> None:
+        """Load all the models in these fields now, rather than each when it is unpacked."""
+        if self._database is not None:
+            self._loaded = self._database.load_many(self.models_in(packed))
+
+    def models_in(self, packed: Any) -> Iterator[ModelRef]:
+        """The models that packed values name, at any depth. This loads none of them."""
+        match packed:
+            case {"$": ["model", [name, key]]}:
+                yield self._class_called(name), tuple(self._unpack(key))
+            case list() | dict():
+                for item in packed.values() if isinstance(packed, dict) else packed:
+                    yield from self.models_in(item)
 
     def unpack_fields(self, packed: dict[str, Any]) -> dict[str, Any]:
         return {name: self._unpack(value) for name, value in packed.items()}
@@ -208,19 +279,26 @@ class Unpacker:
             return _COLLECTIONS[tag](self._unpack(data))
         if tag == "dict":
             return dict(self._unpack(data))
-        if (cls := self._types.find(data[0], self._database)) is None:
-            raise UnknownJob(f"The payload holds a {data[0]}, which this code does not know.")
-        content = self._unpack(data[1])
+        cls, content = self._class_called(data[0]), self._unpack(data[1])
         if tag == "model":
             return self._load(cls, tuple(content))
         return cls(content) if issubclass(cls, Enum) else build(cls, content)
 
+    def _class_called(self, name: str) -> type:
+        if (cls := self._types.find(name, self._database)) is None:
+            raise UnknownJob(f"The payload holds a {name}, which this code does not know.")
+        return cls
+
     def _load(self, cls: type, key: tuple[Any, ...]) -> object:
         assert self._database is not None
-        model = self._database.load(cls, key)
+        if self._loaded is None:
+            model = self._database.load(cls, key)
+        else:
+            model = self._loaded.get((cls, key))
         if model is None and not self._lenient:
             raise MissingModel(
-                f"The job's {cls.__name__} no longer exists. "
+                f"The job's {cls.__name__} no longer exists, or one of the app's query filters, "
+                "such as for soft deletes or tenants, hides it from the worker. "
                 "Set delete_when_missing_models = True to drop such jobs quietly."
             )
         return model

@@ -1,19 +1,23 @@
 """The app's own classes in a payload: which of them it may name, and how they are rebuilt."""
 
 import dataclasses
-import inspect
 import sys
 import typing
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from enum import Enum
 from functools import cached_property
 from typing import Any, Protocol
 
 import sqlalchemy as sa
-from sqlalchemy.orm import Mapper
+from sqlalchemy.orm import InstanceState, Mapper
 
 from ..errors import UnknownJob
-from ..support.naming import class_name, resolve_annotation
+from ..support.annotations import field_names, resolvable_annotations
+from ..support.naming import class_name, find_imported
+
+Key = tuple[Any, ...]  # a model's primary key
+ModelRef = tuple[type, Key]
 
 
 class Models(Protocol):
@@ -21,16 +25,11 @@ class Models(Protocol):
 
     def mappers(self) -> Iterable[Mapper[Any]]: ...
 
-    def load(self, cls: type, key: tuple[Any, ...]) -> object | None: ...
+    def is_in_other_database(self, state: InstanceState[Any]) -> bool: ...
 
+    def load(self, cls: type, key: Key) -> object | None: ...
 
-def field_names(cls: type) -> Iterable[str] | None:
-    """The fields of a dataclass, a msgspec Struct or a named tuple."""
-    if dataclasses.is_dataclass(cls):
-        return [field.name for field in dataclasses.fields(cls)]
-    if issubclass(cls, tuple):
-        return getattr(cls, "_fields", None)
-    return getattr(cls, "__struct_fields__", None)
+    def load_many(self, wanted: Iterable[ModelRef]) -> dict[ModelRef, object]: ...
 
 
 def refuse_strays(record: object, fields: Iterable[str]) -> None:
@@ -44,67 +43,82 @@ def refuse_strays(record: object, fields: Iterable[str]) -> None:
             )
 
 
-def _annotations_of(owner: type | Callable[..., Any]) -> Iterator[object]:
-    for source in owner.__mro__ if isinstance(owner, type) else [owner]:
-        for annotation in inspect.get_annotations(source).values():
-            try:
-                yield resolve_annotation(annotation, source)
-            except (NameError, AttributeError, TypeError):
-                continue  # Imported for type checkers alone. A model needs no annotation.
-
-
 class Types:
-    """The classes that one job's payload may name."""
+    """The classes that one job's payload may name: those in its annotations, and any model.
+
+    Of two classes with the same name, every process picks the same one.
+    """
 
     def __init__(self, annotations: Callable[[], Iterable[object]]) -> None:
         self._annotations = annotations
         self._known: dict[str, type] = {}
+        self._other_models: list[type] = []  # of other registries than the app's
 
     @classmethod
     def of(cls, owner: type | Callable[..., Any]) -> "Types":
-        return cls(lambda: _annotations_of(owner))
+        return cls(lambda: resolvable_annotations(owner))
 
     def find(self, name: str, models: Models | None) -> type | None:
         if name not in self._known:
-            seen: set[type] = set()
-            for annotation in self._annotations():
-                self._collect(annotation, seen)
-            for mapper in models.mappers() if models else ():
-                seen.add(mapper.class_)
-                for column in mapper.primary_key:
-                    self._collect(getattr(column.type, "enum_class", None), seen)
-            self._known = {class_name(cls): cls for cls in seen}
-            # A class that has moved to another module is still the same class.
-            moved = [cls for cls in seen if cls.__qualname__ == name.partition(":")[2]]
-            if len(moved) == 1:
-                self._known.setdefault(name, moved[0])
+            self.look_again(name, models)
         return self._known.get(name)
 
-    def _collect(self, annotation: object, seen: set[type]) -> None:
+    def look_again(self, name: str, models: Models | None) -> None:
+        """Take in the classes that have been defined since the last search."""
+        imported = find_imported(name)
+        if isinstance(imported, type) and _is_model(imported):
+            self._other_models = list(dict.fromkeys([*self._other_models, imported]))
+        own_models = [mapper.class_ for mapper in models.mappers()] if models else []
+        seen: dict[type, None] = {}  # in the order in which they were found
+        for annotation in [*self._annotations(), *own_models, *self._other_models]:
+            self._collect(annotation, seen)
+        known = {class_name(cls): cls for cls in reversed(seen)}  # The first of a name wins.
+        # A class that has moved to another module is still the same class.
+        moved = [cls for cls in seen if cls.__qualname__ == name.partition(":")[2]]
+        if len(moved) == 1:
+            known.setdefault(name, moved[0])
+        self._known = known
+
+    def _collect(self, annotation: object, seen: dict[type, None]) -> None:
         origin, inner = typing.get_origin(annotation), list(typing.get_args(annotation))
         if origin is typing.ClassVar:
             return
         if origin is not None:
             inner.append(origin)
         elif sys.version_info >= (3, 12) and isinstance(annotation, typing.TypeAliasType):
-            inner = [annotation.__value__]
+            with suppress(NameError):  # It names something that only a type checker imports.
+                inner = [annotation.__value__]
         elif isinstance(annotation, typing.NewType):
             inner = [annotation.__supertype__]
         elif not isinstance(annotation, type):
             inner = [type(annotation)] if isinstance(annotation, Enum) else []  # in a Literal
         elif annotation in seen:
             return
-        elif issubclass(annotation, Enum) or sa.inspect(annotation, raiseerr=False):
-            seen.add(annotation)
-            inner = [*annotation.__subclasses__()]
+        elif issubclass(annotation, Enum):
+            seen[annotation] = None
+            inner = _newest_subclasses(annotation)
+        elif _is_model(annotation):
+            seen[annotation] = None
+            key_types = [column.type for column in sa.inspect(annotation).primary_key]
+            enums = [getattr(key_type, "enum_class", None) for key_type in key_types]
+            inner = [*enums, *_newest_subclasses(annotation)]
         elif field_names(annotation) is not None or typing.is_typeddict(annotation):
-            seen.add(annotation)
-            inner = [*_annotations_of(annotation), *annotation.__subclasses__()]
+            seen[annotation] = None
+            inner = [*resolvable_annotations(annotation), *_newest_subclasses(annotation)]
         for item in inner:
             self._collect(item, seen)
 
 
 NO_TYPES = Types(tuple)
+
+
+def _is_model(cls: type) -> bool:
+    return isinstance(sa.inspect(cls, raiseerr=False), Mapper)
+
+
+def _newest_subclasses(cls: type) -> list[Any]:
+    """The newest come first, so that a class that was defined again hides its old version."""
+    return cls.__subclasses__()[::-1]
 
 
 def build(cls: type, fields: dict[str, Any]) -> Any:

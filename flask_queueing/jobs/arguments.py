@@ -1,12 +1,12 @@
 """Where a class keeps the arguments that travel in its payload."""
 
 import dataclasses
-import inspect
 from collections.abc import Callable, Iterable
 from typing import Any, Protocol
 
 from ..errors import DefinitionError, DispatchError
 from ..format.shapes import Types, build, refuse_strays
+from ..support.annotations import annotations_of
 from .options import OPTION_NAMES
 
 
@@ -54,7 +54,7 @@ class Fields:
 
 def declare_arguments(cls: type, reserved: Iterable[str]) -> None:
     """Make a class a dataclass, unless an argument would hide one of `reserved`."""
-    for name, annotation in inspect.get_annotations(cls).items():
+    for name, annotation in annotations_of(cls).items():
         if name in reserved and "ClassVar" not in str(annotation):
             fix = "Rename it."
             if name in OPTION_NAMES:

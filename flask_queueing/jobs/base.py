@@ -13,6 +13,7 @@ from .current import attempt_of, current_client, running_attempt
 from .handle import Handle
 from .info import BatchInfo
 from .interrupts import Fail, Release
+from .mixins import give_way_to_mixins
 from .options import HasOptions
 from .spec import register
 
@@ -89,6 +90,9 @@ class Queueable(HasOptions):
     def fail(self, reason: str | BaseException = "The job gave up.") -> NoReturn:
         """Roll back and fail for good, whatever tries are left."""
         raise Fail(reason if isinstance(reason, BaseException) else JobFailed(reason))
+
+
+give_way_to_mixins(Queueable, ["middleware"])
 
 
 @dataclass_transform(field_specifiers=(dataclasses.field,))

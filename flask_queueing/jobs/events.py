@@ -9,16 +9,20 @@ from typing import TYPE_CHECKING, Any, ClassVar, dataclass_transform
 
 from ..errors import DefinitionError, UnknownJob
 from ..format.shapes import Types
-from ..support.naming import class_name, resolve_annotation, source_line
+from ..support.annotations import resolve_annotation, signature_of
+from ..support.naming import class_name, source_line
 from .arguments import declare_arguments
 from .base import Queueable
 from .current import current_client
+from .mixins import give_way_to_mixins
+from .names import is_from_app_factory, refuse_displaced, take_name
 from .options import OPTION_NAMES
-from .spec import register
+from .spec import name_of, register
 
 # Every class that has been defined, in that order. `app.subscriptions` picks out each app's own.
 event_classes: dict[str, "type[Event]"] = {}
 listener_classes: dict[str, "type[Listener | QueuedListener]"] = {}
+_new_listeners: list[type] = []  # those that no app has subscribed yet
 
 _QUEUED_ONLY = OPTION_NAMES - {"after_commit"} | {"middleware", "should_queue", "unique_id"}
 
@@ -30,10 +34,13 @@ class Event:
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
         declare_arguments(cls, reserved={"dispatch"})
-        event_classes[class_name(cls)] = cls
+        name = class_name(cls)
+        take_name(cls, name, event_classes.get(name))
+        event_classes[name] = cls
 
     def dispatch(self) -> None:
         """Call its listeners, and queue the queued ones."""
+        refuse_displaced(type(self))
         current_client().notify(self)
 
 
@@ -49,13 +56,15 @@ class Listener:
 
     def __init_subclass__(cls, *, abstract: bool = False, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
-        if options := _QUEUED_ONLY & vars(cls).keys():
+        if options := _QUEUED_ONLY.intersection(dir(cls)):
             raise DefinitionError(
                 f"{cls.__name__} sets {min(options)}, but a Listener runs in the caller. "
                 "Derive it from QueuedListener."
             )
         if not abstract:
-            _define(cls)
+            check_early(cls)
+            take_name(cls, name_of(cls), listener_classes.get(name_of(cls)))
+            _add_listener(cls)
 
 
 class QueuedListener(Queueable):
@@ -67,11 +76,16 @@ class QueuedListener(Queueable):
         super().__init_subclass__(**kwargs)
         if not abstract:
             register(cls, _EventArgument)
-            _define(cls)
+            check_early(cls)
+            _add_listener(cls)
 
     def should_queue(self, event: Any) -> bool:
         """Asked in the caller. Return False to sit this event out."""
         return True
+
+
+give_way_to_mixins(Listener, ["order", "after_commit"])
+give_way_to_mixins(QueuedListener, ["order", "should_queue"])
 
 
 class _EventArgument:
@@ -109,7 +123,7 @@ def heard_by(listener: Any) -> tuple[type[Event], ...]:
     handler = handler_of(listener)
     file, line = source_line(handler)
     where = f"{file}:{line}: {handler.__qualname__}()"
-    parameters = list(inspect.signature(handler).parameters.values())
+    parameters = list(signature_of(handler).parameters.values())
     if isinstance(listener, type):
         parameters = parameters[1:]  # The first is `self`.
     if not parameters or (annotation := parameters[0].annotation) is inspect.Parameter.empty:
@@ -140,6 +154,21 @@ def check_early(listener: Any) -> None:
             raise
 
 
-def _define(cls: "type[Listener | QueuedListener]") -> None:
-    check_early(cls)
-    listener_classes[class_name(cls)] = cls
+def note_subscribing() -> None:
+    """An app is about to subscribe the listeners that have been defined so far."""
+    _refuse_lost_listeners()
+    _new_listeners.clear()
+
+
+def _add_listener(cls: "type[Listener | QueuedListener]") -> None:
+    listener_classes[name_of(cls)] = cls
+    _new_listeners.append(cls)
+    _refuse_lost_listeners()
+
+
+def _refuse_lost_listeners() -> None:
+    """Nobody dispatches a listener, so one that an app factory displaces would go unnoticed."""
+    replaced = [cls for cls in _new_listeners if listener_classes[name_of(cls)] is not cls]
+    for cls in filter(is_from_app_factory, replaced):
+        _new_listeners.remove(cls)
+        refuse_displaced(cls)

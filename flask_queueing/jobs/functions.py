@@ -7,6 +7,7 @@ from typing import Any, ClassVar, Generic, ParamSpec, TypeVar, overload
 
 from ..errors import DefinitionError, UnknownJob
 from ..format.shapes import Types
+from ..support.annotations import signature_of
 from .base import Job, Middleware
 from .handle import Handle
 from .options import OPTION_NAMES
@@ -43,7 +44,7 @@ class _Parameters:
     def __init__(self, cls: type[_Call]) -> None:
         self.handler = cls.function
         self.types = Types.of(cls.function)
-        self._signature = inspect.signature(cls.function)
+        self._signature = signature_of(cls.function)
 
     def read(self, job: _Call) -> dict[str, Any]:
         return job.arguments
@@ -76,7 +77,7 @@ class JobFunction(Generic[P, R]):
             )
         functools.update_wrapper(self, function)
         self._function = function
-        self._signature = inspect.signature(function)
+        self._signature = signature_of(function)
         attributes = {
             "__module__": function.__module__,
             "__qualname__": function.__qualname__,

@@ -1,7 +1,6 @@
 """A job's options: checked once, when its class is defined."""
 
 import difflib
-import inspect
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,7 +10,9 @@ from typing import Annotated, Any, ClassVar, Literal, get_args
 
 from ..errors import DefinitionError, checked
 from ..support import units
+from ..support.annotations import annotations_of
 from ..support.units import Duration
+from .mixins import give_way_to_mixins
 
 CONNECTIONS = ("database", "redis", "sync")
 _QUEUE_NAME = re.compile(r"\w[\w.:-]{0,63}")
@@ -96,8 +97,10 @@ def _parser_in(annotation: object) -> Any:
     return parser
 
 
-_PARSERS = {name: _parser_in(hint) for name, hint in inspect.get_annotations(HasOptions).items()}
+_PARSERS = {name: _parser_in(hint) for name, hint in annotations_of(HasOptions).items()}
 OPTION_NAMES = frozenset(_PARSERS)
+give_way_to_mixins(HasOptions, OPTION_NAMES)
+
 _LIKELY_MEANT = {
     **dict.fromkeys(["retries", "max_retries", "max_tries", "max_attempts", "tires"], "tries"),
     **dict.fromkeys(["time_limit", "job_timeout"], "timeout"),
@@ -120,7 +123,7 @@ class Options(SimpleNamespace):
 
 
 def _refuse_misspellings(owner: type) -> None:
-    arguments = inspect.get_annotations(owner)
+    arguments = annotations_of(owner)
     for name, value in vars(owner).items():
         if name in OPTION_NAMES or name in arguments or name[0] == "_" or hasattr(value, "__get__"):
             continue

@@ -5,15 +5,18 @@ from datetime import UTC, datetime, tzinfo
 from zoneinfo import ZoneInfo, available_timezones
 
 from cronsim import CronSim, CronSimError
+from msgspec import Struct
 
 from ..drivers.base import Driver
 from ..errors import ConfigurationError
 from ..format.codec import Packer
 from ..support import units
 from ..support.ids import digest
+from ..support.origins import Origin
 from ..support.text import duration
 from .base import Dispatchable, Job
 from .flows import Flow, label_of
+from .names import refuse_displaced
 from .spec import spec_of
 
 _NICKNAMES = {
@@ -24,17 +27,31 @@ _NICKNAMES = {
     "@yearly": "0 0 1 1 *",
 }
 
+# If the clock goes back by more than this, it was wrong before, and schedules start afresh. After a
+# smaller step they wait for it to catch up, so that no slot is repeated.
+_CLOCK_CORRECTION = 3 * 3600
+
+
+class GroupRecord(Struct):
+    """What the store knows of the schedules that share their job's class and their rule."""
+
+    next_slot: float
+    fired_at: float = 0
+
 
 @dataclass(frozen=True)
 class Schedule:
-    """Each moment at which its job is due is a slot. `key` names its record in the store."""
+    """Each moment at which its job is due is a slot."""
 
     job: Dispatchable
     name: str
     cron: str | None
     zone: tzinfo
     every: float | None
-    key: str
+    key: str  # of its own record in the store
+    group: str  # the key of its `GroupRecord`
+    description: str  # its job, with the arguments
+    origin: Origin
 
     @classmethod
     def define(
@@ -51,13 +68,13 @@ class Schedule:
         try:
             if (cron is None) == (every is None):
                 raise ValueError("give either cron= or every=")
-            if cron is not None:
-                cron = " ".join(str(cron).split())
-                cron = _NICKNAMES.get(cron.lower(), cron)
+            cron = None if cron is None else _five_fields(cron)
             interval = None if every is None else units.positive_seconds(every)
-            zone, described = _zone(timezone), _describe(job)
-            key = "schedule:" + digest(name or described, cron, zone, interval)
-            schedule = cls(job, label, cron, zone, interval, key)
+            zone, description = _zone(timezone), _describe(job, with_arguments=True)
+            rule = cron, str(zone), interval
+            key = "schedule:" + digest(name or description, *rule)
+            group = "schedules:" + digest(name or _describe(job, with_arguments=False), *rule)
+            schedule = cls(job, label, cron, zone, interval, key, group, description, Origin.here())
             schedule.after(datetime.now(UTC).timestamp())
         except (ValueError, CronSimError, StopIteration) as error:
             reason = str(error).rstrip(".") or "it never comes due"
@@ -80,8 +97,33 @@ class Schedule:
         # In the hour that a clock change repeats, the next slot by the wall clock may have passed.
         return next(slot for slot in map(datetime.timestamp, slots) if slot > moment)
 
+    def is_too_far_ahead(self, slot: float, now: float) -> bool:
+        """Whether a stored slot was worked out while the store's clock was far ahead."""
+        return slot > self.after(now + _CLOCK_CORRECTION)
+
+    def pending_slot(self, own: float | None, shared: GroupRecord | None, now: float) -> float:
+        """The slot to fire next, going by its own record and its group's. It may have passed."""
+        slot = own
+        if shared and (own is None or own <= shared.fired_at):
+            slot = shared.next_slot  # Its last slot was fired with another worker's arguments.
+        if slot is None or self.is_too_far_ahead(slot, now):
+            return self.after(now)
+        return slot
+
     def next_run(self, driver: Driver) -> float:
-        return driver.get(self.key, float) or self.after(driver.now())
+        own, shared = driver.get(self.key, float), driver.get(self.group, GroupRecord)
+        return self.pending_slot(own, shared, driver.now())
+
+
+def _five_fields(cron: object) -> str:
+    text = " ".join(str(cron).split())
+    text = _NICKNAMES.get(text.lower(), text)
+    if len(text.split()) == 6:  # CronSim would take the first for seconds, and others the last.
+        raise ValueError(
+            f'{text!r} has six fields, and a cron expression has five, as in "30 2 * * *". '
+            "For seconds, use every="
+        )
+    return text
 
 
 def _zone(name: str | tzinfo) -> tzinfo:
@@ -96,12 +138,18 @@ def _zone(name: str | tzinfo) -> tzinfo:
     raise ValueError(f'{name!r} is not a time zone such as "Europe/Berlin"')
 
 
-def _describe(item: Dispatchable) -> str:
-    """Text that is the same in every process, and differs between different jobs."""
+def _describe(item: Dispatchable, *, with_arguments: bool) -> str:
+    """Text that differs between different jobs. Stored keys are made from it."""
     if isinstance(item, Flow):
-        return f"{label_of(item)}({', '.join(map(_describe, item.parts))})"
+        parts = [_describe(part, with_arguments=with_arguments) for part in item.parts]
+        if not with_arguments:
+            parts = sorted(set(parts))  # A flow's members may be worked out at start-up too.
+        return f"{label_of(item)}({', '.join(parts)})"
     if not isinstance(item, Job):
         raise ValueError(f"{item!r} cannot be queued. Pass a job such as Report()")
+    refuse_displaced(type(item))
     spec = spec_of(type(item))
+    if not with_arguments:
+        return spec.name
     packed = Packer(spec.arguments.types, None).encode(spec.label, spec.arguments.read(item))
     return f"{spec.name} {packed!r}"

@@ -1,6 +1,5 @@
 """Services: what `handle` asks for by annotation."""
 
-import inspect
 import threading
 from collections.abc import Callable
 from functools import cached_property
@@ -9,7 +8,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from ..errors import DefinitionError
-from ..support.naming import resolve_annotation
+from ..support.annotations import resolve_annotation, signature_of
 
 
 class Needs:
@@ -19,7 +18,7 @@ class Needs:
         self._handler = handler
         self._parameters = [
             parameter
-            for parameter in list(inspect.signature(handler).parameters.values())[skip:]
+            for parameter in list(signature_of(handler).parameters.values())[skip:]
             if parameter.kind in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY)
         ]
         for parameter in self._parameters:

@@ -6,8 +6,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..errors import DefinitionError
+from ..support.annotations import signature_of
 from ..support.naming import class_name, short_name
 from .arguments import Arguments
+from .mixins import as_written
+from .names import take_name
 from .options import Options
 from .services import Needs
 
@@ -30,8 +33,29 @@ class Spec:
         return (self.arguments.read(job)["event"],) if self.arguments.takes_event else ()
 
 
+class _Specs(dict[str, Spec]):
+    """Specs by name. A name that lacks its package also finds its job, if only one job fits.
+
+    Under `python shop/app.py`, the modules beside the script are imported without `shop.`, and
+    version 0.1.0 named the script's own jobs in that way too.
+    """
+
+    def __missing__(self, name: str) -> Spec:
+        fitting = [spec for spec in list(self.values()) if class_name(spec.cls) == spec.name]
+        fitting = [spec for spec in fitting if spec.name.endswith(f".{name}")]
+        if len(fitting) != 1:
+            raise KeyError(name)
+        return fitting[0]
+
+    def get(self, name: str, default: None = None) -> Spec | None:  # type: ignore[override]
+        try:
+            return self[name]
+        except KeyError:
+            return default
+
+
 # These are the only classes that a worker will run. Defining a class is what puts it here.
-specs: dict[str, Spec] = {}
+specs = _Specs()
 _by_class: dict[type, Spec] = {}
 
 
@@ -51,32 +75,45 @@ def register(cls: Any, arguments_of: Callable[[Any], Arguments]) -> None:
     _check_hooks(cls, leading)
     options, has_unique_id = Options.of_class(cls), hasattr(cls, "unique_id")
     _check_uniqueness(cls, options, has_unique_id)
-    name = _name_of(cls)
+    needs = Needs(cls.handle, skip=len(leading))
+    name = _take_name(cls)
     specs[name] = _by_class[cls] = Spec(
         cls=cls,
         name=name,
         label=short_name(name),
         options=options,
         arguments=arguments,
-        needs=Needs(cls.handle, skip=len(leading)),
+        needs=needs,
         has_unique_id=has_unique_id,
         has_failed_hook=hasattr(cls, "failed"),
     )
 
 
-def _name_of(cls: type) -> str:
+def name_of(cls: type) -> str:
     """A `job_name` is not inherited, or a subclass would take the place of its base."""
-    name: str = vars(cls).get("job_name") or class_name(cls)
-    if name in specs and class_name(specs[name].cls) != class_name(cls):
+    return vars(cls).get("job_name") or class_name(cls)
+
+
+def _take_name(cls: type) -> str:
+    name = name_of(cls)
+    holder = specs[name].cls if name in specs else None
+    if holder and class_name(holder) != class_name(cls):
         raise DefinitionError(
-            f"{cls.__name__} and {specs[name].cls.__name__} are both called {name!r}. "
+            f"{cls.__name__} and {holder.__name__} are both called {name!r}. "
             "Give one another job_name."
         )
+    take_name(cls, name, holder)
     return name
 
 
 def _check_uniqueness(cls: type, options: Options, has_unique_id: bool) -> None:
     tunes_a_lock = options.unique_for or options.unique_until != "finished"
+    if options.debounce and (options.unique or tunes_a_lock):
+        raise DefinitionError(
+            f"{cls.__name__} sets debounce, which keeps the last of equal jobs, together with "
+            "unique, unique_for or unique_until, which keep the first. Remove one or the other; "
+            "to undo an inherited option, set it to None."
+        )
     if tunes_a_lock and not (has_unique_id or options.unique):
         raise DefinitionError(
             f"{cls.__name__} sets unique_for or unique_until, and has no key. "
@@ -105,10 +142,10 @@ def _check_hooks(cls: type, leading: list[str]) -> None:
 
 
 def _accepts(cls: type, method: str, parameters: list[str]) -> bool:
-    if isinstance(inspect.getattr_static(cls, method), staticmethod | classmethod):
+    if isinstance(as_written(cls, method), staticmethod | classmethod):
         parameters = parameters[1:]  # These are not passed `self`.
     try:
-        inspect.signature(getattr(cls, method)).bind(*parameters)
+        signature_of(getattr(cls, method)).bind(*parameters)
     except TypeError:
         return False
     return True

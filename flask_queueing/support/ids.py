@@ -5,6 +5,8 @@ import os
 import threading
 import time
 
+from .keys import UnflushedModel, key_text
+
 
 class _Clock(threading.local):
     last = 0
@@ -25,6 +27,20 @@ def time_of(some_id: str) -> float:
 
 
 def digest(*parts: object) -> str:
-    """A short key for text of any length, which keeps that text out of the store."""
-    text = "\0".join(map(str, parts)).encode(errors="surrogatepass")
+    """A short key for values of any size, which keeps them out of the store.
+
+    A model goes by its identity, and a new one is flushed to get that. Other parts go by their
+    value, or raise `ValueError`.
+    """
+    try:
+        texts = [key_text(part) for part in parts]
+    except UnflushedModel as unflushed:
+        unflushed.session.flush()
+        texts = [key_text(part) for part in parts]
+    # With the separator inside one of several strings, it would be unclear where each of them ends.
+    strings = [position for position, part in enumerate(parts) if isinstance(part, str)]
+    for position in strings[:-1]:
+        if "\0" in texts[position]:
+            texts[position] = repr(texts[position])
+    text = "\0".join(texts).encode(errors="surrogatepass")
     return hashlib.blake2b(text, digest_size=16).hexdigest()

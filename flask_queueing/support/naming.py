@@ -1,32 +1,45 @@
-"""What a class is called in a payload, and what its annotations mean."""
+"""What a class is called in a payload."""
 
 import inspect
 import sys
-import typing
 from collections.abc import Callable
+from functools import cache
+from itertools import takewhile
 from pathlib import Path
-from types import SimpleNamespace
 from typing import Any
 
 
 def module_name(name: str) -> str:
-    """`python app.py` calls the module `__main__`, and a worker imports it as `app`."""
-    if name != "__main__":
-        return name
-    main = sys.modules[name]
-    return main.__spec__.name if main.__spec__ else Path(getattr(main, "__file__", name)).stem
+    """`python shop/app.py` calls the module `__main__`, and a worker imports it as `shop.app`."""
+    main = sys.modules["__main__"]
+    script = getattr(main, "__file__", None)
+    if main.__spec__ or script is None:  # It was run with `python -m`, or it is a prompt.
+        return main.__spec__.name if main.__spec__ and name == "__main__" else name
+    # A module beside the script may import it a second time, as `app`.
+    is_script = getattr(sys.modules.get(name), "__file__", None) == script
+    return _import_name(script) if is_script else name
+
+
+@cache
+def _import_name(script: str) -> str:
+    """The name under which `flask --app` imports a file."""
+    path = Path(script).resolve()
+    packages = takewhile(lambda folder: (folder / "__init__.py").exists(), path.parents)
+    names = [folder.name for folder in packages][::-1]
+    return ".".join([*names, path.stem]).removesuffix(".__init__")
 
 
 def class_name(owner: type | Callable[..., Any]) -> str:
     return f"{module_name(owner.__module__)}:{owner.__qualname__}"
 
 
-def resolve_annotation(annotation: object, owner: type | Callable[..., Any]) -> Any:
-    """Evaluate one annotation, so that an unrelated one that cannot be evaluated does no harm."""
-    module = sys.modules.get(owner.__module__)
-    holder = SimpleNamespace(__annotations__={"value": annotation})
-    nested = {name: value for name, value in vars(owner).items() if isinstance(value, type)}
-    return typing.get_type_hints(holder, vars(module) if module else {}, nested)["value"]
+def find_imported(name: str) -> object:
+    """What a `class_name` stands for, if its module has been imported. This imports nothing."""
+    module, _, qualified = name.partition(":")
+    found: object = sys.modules.get("__main__" if module == module_name("__main__") else module)
+    for part in qualified.split("."):
+        found = inspect.getattr_static(found, part, None)
+    return found
 
 
 def source_line(function: Callable[..., Any]) -> tuple[str, int]:

@@ -1,0 +1,37 @@
+"""Letting a mixin set options and hooks wherever it stands among a class's bases.
+
+In `class Charge(Job, Payments)`, Python would find the defaults of `Job` before it looks at
+`Payments`. So each default first asks the classes that come after its own.
+"""
+
+import inspect
+from collections.abc import Iterable
+from typing import Any
+
+_UNSET = object()
+
+
+class _Default:
+    """A class attribute that applies only if no later base has one of the same name."""
+
+    def __init__(self, owner: type[Any], name: str) -> None:
+        self._owner, self._name = owner, name
+        self.value = vars(owner)[name]
+
+    def __get__(self, instance: Any, cls: type) -> Any:
+        later_bases = super(self._owner, cls if instance is None else instance)
+        if (found := getattr(later_bases, self._name, _UNSET)) is not _UNSET:
+            return found
+        return self.value.__get__(instance, cls) if inspect.isfunction(self.value) else self.value
+
+
+def give_way_to_mixins(owner: type, names: Iterable[str]) -> None:
+    """Make these attributes of one of our base classes mere defaults."""
+    for name in names:
+        setattr(owner, name, _Default(owner, name))
+
+
+def as_written(cls: type, name: str) -> object:
+    """An attribute as it stands in the body of the user's class or mixin; None if in neither."""
+    found = (vars(base)[name] for base in cls.__mro__ if name in vars(base))
+    return next((value for value in found if not isinstance(value, _Default)), None)
