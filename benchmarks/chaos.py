@@ -26,14 +26,14 @@ from flask_queueing.app.runtime import current_runtime
 from tests.support import SERVERS, STORES, QueueCli, fresh_store
 
 from . import chaos_app
-from .chaos_app import CALM, READY, charges, db, orders
+from .chaos_app import CALM, READY, accounts, charges, cut_off_file, db, orders
 
 FAULTS = [
     (verb, victim)
     for verb in ("kill", "freeze")
     for victim in ("child", "supervisor", "dispatcher", "store")
-]
-LOCKS = ("unique:", "overlap:", "chain:", "step:")
+] + [("cut off", "supervisor")]
+LOCKS = ("unique:", "overlap:", "chain:", "step:", "spent:")
 PATIENCE = 120  # seconds without a run, after which the jobs that are left count as lost
 
 
@@ -127,6 +127,9 @@ class Chaos:
             with suppress(psutil.NoSuchProcess):
                 target.kill() if verb == "kill" else target.suspend()
             undo.callback(target.resume)
+        elif verb == "cut off":
+            self._cut_off(target, undo)
+            length = 3 * self.plan.lease  # The others have time to take its job over.
         elif verb == "freeze":
             frozen = target.server if target is self.store else target
             frozen.freeze()
@@ -139,6 +142,16 @@ class Chaos:
             target.stop(signal.SIGKILL)  # A supervisor's children have to go by themselves.
         self.faults += 1
         self._repairs[target] = time.monotonic() + length, undo
+
+    def _cut_off(self, worker, undo):
+        """Silence a supervisor alone, while a job of its child runs on and then tries to commit."""
+        (sign := cut_off_file(self.runs, worker.pid)).touch()
+        give_up_at = time.monotonic() + self.plan.lease
+        self._wait_until(lambda: sign.read_text() or time.monotonic() > give_up_at)
+        worker.send_signal(signal.SIGSTOP)
+        undo.callback(worker.send_signal, signal.SIGCONT)
+        undo.callback(time.sleep, 0.3)  # The job commits before its supervisor could stop it.
+        undo.callback(sign.unlink)
 
     def _repair(self):
         for target, (due, undo) in list(self._repairs.items()):
@@ -181,18 +194,23 @@ def audit(runs):
     committed = dict(db.session.execute(orders.select()).all())
     charged = Counter(db.session.scalars(charges.select()))
     due = Counter(number for number, is_charge in committed.items() if is_charge)
+    points = db.session.scalars(sa.select(accounts.c.points)).all()
     violations = {
         "committed jobs lost": len(committed.keys() - ran.keys()),
         "rolled-back jobs run": len(ran.keys() - committed.keys()),
         "once effects missed": (due - charged).total(),
         "once effects repeated": (charged - due).total(),
+        "increments missed": points.count(0),
+        "increments repeated": sum(each - 1 for each in points if each > 1),
     }
     return len(committed), ran.total() - len(ran), violations | leftovers()
 
 
 @contextmanager
 def app_on(store):
-    with chaos_app.create_app(**store.settings).app_context():
+    # The audit reads through connections that the faults have broken.
+    options = {"SQLALCHEMY_ENGINE_OPTIONS": {"pool_pre_ping": True}}
+    with chaos_app.create_app(**store.settings, **options).app_context():
         db.create_all()
         try:
             yield

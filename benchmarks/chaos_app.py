@@ -9,6 +9,7 @@ import random
 import sys
 import time
 from array import array
+from contextlib import suppress
 from itertools import count
 from pathlib import Path
 
@@ -23,6 +24,7 @@ from flask_queueing.middleware import WithoutOverlapping
 
 READY = "The worker is ready."
 CALM = "calm"  # This file appears beside the runs after the last fault.
+CUT_OFF = "cut-off"  # The jobs of a worker wait while the file cut-off-<its pid> exists.
 _NUMBERS_PER_LIFE = 10**7  # No dispatcher reuses a number that a killed one left uncommitted.
 _BACKLOG = 0.03  # Dispatchers stay only this share of the total ahead of the workers.
 
@@ -30,6 +32,11 @@ db = SQLAlchemy()
 queue = Queueing(db=db)
 orders = db.Table("orders", sa.Column("number", sa.BigInteger), sa.Column("charged", sa.Boolean))
 charges = db.Table("charges", sa.Column("number", sa.BigInteger))  # no key to hide a repeat
+accounts = db.Table(
+    "accounts",
+    sa.Column("number", sa.BigInteger, primary_key=True, autoincrement=False),
+    sa.Column("points", sa.Integer, default=0),
+)
 runs = None  # a file of the numbers that have run, outside every transaction
 
 
@@ -49,6 +56,16 @@ class Charge(Plain):
         super().handle()
         if once(f"charge {self.number}"):
             db.session.execute(charges.insert(), {"number": self.number})
+
+
+class Increment(Plain):
+    """It takes no care at all, and must still add exactly one point."""
+
+    def handle(self):
+        super().handle()
+        wait_while_cut_off()
+        mine = accounts.update().where(accounts.c.number == self.number)
+        db.session.execute(mine.values(points=accounts.c.points + 1))
 
 
 class Unique(Plain):
@@ -71,13 +88,26 @@ class Flaky(Plain):
         super().handle()
 
 
-MIX = {Plain: 80, Charge: 12, Unique: 4, Delayed: 2, Exclusive: 1, Flaky: 1}
+MIX = {Plain: 62, Increment: 24, Charge: 6, Unique: 4, Delayed: 2, Exclusive: 1, Flaky: 1}
+
+
+def cut_off_file(runs_file, supervisor_pid):
+    return Path(runs_file).with_name(f"{CUT_OFF}-{supervisor_pid}")
+
+
+def wait_while_cut_off():
+    """Run on for as long as the worker is cut off, and tell the chaos run that a job does."""
+    sign = cut_off_file(current_app.config["RUNS"], os.getppid())
+    with suppress(FileNotFoundError), sign.open("r+") as file:
+        file.write("A job is waiting.")
+    while sign.exists():
+        time.sleep(0.05)
 
 
 def create_app(**settings):
     app = Flask(__name__)
     app.config.from_prefixed_env()
-    app.config.update(settings, SQLALCHEMY_ENGINE_OPTIONS={"pool_pre_ping": True})
+    app.config.update(settings)
     db.init_app(app)
     queue.init_app(app)
     app.cli.command()(order)
@@ -135,6 +165,8 @@ def place(dice, numbers):
     jobs = [kind(next(numbers)) for kind in kinds]
     rows = [{"number": job.number, "charged": isinstance(job, Charge)} for job in jobs]
     db.session.execute(orders.insert(), rows)
+    if opened := [{"number": job.number} for job in jobs if isinstance(job, Increment)]:
+        db.session.execute(accounts.insert(), opened)
     if (roll := dice.random()) < 0.03:
         Chain(*jobs).dispatch()
     elif roll < 0.08:

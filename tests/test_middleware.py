@@ -343,3 +343,24 @@ def test_wrong_arguments_are_named():
     ]:
         with pytest.raises(DefinitionError, match=message):
             mistake()
+
+
+@everywhere
+def test_a_newcomer_at_a_rate_limit_goes_behind_the_jobs_that_wait(site):
+    site.queue.dispatch_many(map(Limited, range(5)))
+    site.work()
+
+    def let_an_hour_pass():
+        site.driver.transact(lambda tx: tx.delete(*site.driver.scan("rate:")))
+
+    let_an_hour_pass()
+    Limited("newcomer").dispatch()
+    assert (site.work(), ran) == (["waiting"], [0, 1])
+    for _ in range(2):
+        first_due = min(site.jobs("delayed"), key=lambda job: job.due_at)
+        first_due.run_now()
+        site.work()
+        let_an_hour_pass()
+    assert ran == [0, 1, 2, 3, 4, "newcomer"]
+    Limited("after the rush").dispatch()
+    assert site.work() == ["done"]

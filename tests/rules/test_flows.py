@@ -7,6 +7,7 @@ from collections import Counter
 import pytest
 
 from flask_queueing import Batch, Chain, Job, PruneFailed
+from flask_queueing.attempts.attempt import Attempt, ClaimCache
 from flask_queueing.errors import DispatchError
 from flask_queueing.middleware import Skip
 from tests.support.site import (
@@ -301,3 +302,40 @@ def test_random_nested_flows_end_with_each_job_and_callback_run_once(site, allow
             for early, late in tree.in_order:
                 pairs = itertools.product(early, late)
                 assert all(ran.index(a) < ran.index(b) for a, b in pairs), seed
+
+
+@everywhere
+def test_a_failed_member_of_a_cancelled_batch_stays_failed(site):
+    handle = Batch([Boom(), Say()], allow_failures=True).dispatch()
+    assert site.step() == "failed"
+    site.queue.find_batch(handle.id).cancel()
+    assert site.queue.find_batch(handle.id).retry_failed() == 0
+    site.work()
+    (failed,) = site.jobs("failed")
+    assert "It broke." in failed.traceback
+
+
+@pytest.mark.parametrize("whole_batch", [True, False])
+def test_jobs_that_another_of_their_claim_cancels_do_not_start(site, whole_batch):
+    class Quit(Job):
+        def handle(self):
+            if whole_batch:
+                self.batch.cancel()
+            else:
+                site.admin.cancel(job.id for job in claim[2:])
+
+    Batch([Say(1), Quit(), Say(2), Say(3)]).dispatch()
+    claim, cache = site.claim(4), ClaimCache()
+    kinds = [Attempt(site.setup, job, cache=cache).run().kind for job in claim]
+    assert (kinds, ran) == (["done", "done", "cancelled", "cancelled"], [1])
+
+
+@everywhere
+def test_a_chain_whose_failed_batch_is_pruned_leaves_no_records(site):
+    handle = Chain(Batch([Boom(), Say()]), Say()).dispatch()
+    assert site.step() == "failed"
+    site.admin.forget(site.admin.ids("failed"))
+    site.work()
+    site.admin.prune_batches(0)
+    assert (site.driver.scan("chain:"), site.driver.scan("step:")) == ({}, {})
+    assert handle.state == "failed"

@@ -199,3 +199,13 @@ def test_debounce_leaves_a_started_job_alone_and_lets_a_chain_go_on(site):
     site.settle(running, outcome)
     site.hurry()
     assert sorted(ran) == ["last", "next step", "started"]
+
+
+@everywhere
+def test_a_debounced_job_whose_record_is_gone_runs(site):
+    class Reindex(Say):
+        debounce = 60
+
+    Reindex().dispatch()
+    site.driver.transact(lambda tx: tx.delete(*site.driver.scan("debounce:")))
+    assert (site.hurry(), ran) == (["done"], ["hello"])

@@ -1,9 +1,11 @@
 """An app in the test's own process, on a real store, with a worker's loop and no worker."""
 
 import contextvars
+import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from threading import Barrier
+from unittest import mock
 
 import pytest
 import sqlalchemy as sa
@@ -16,9 +18,12 @@ from flask_queueing.admin.admin import Admin
 from flask_queueing.app.announcements import announce_duplicates
 from flask_queueing.app.runtime import EXTENSION
 from flask_queueing.attempts.attempt import Attempt, Setup
+from flask_queueing.attempts.losses import Loss, settle_losses
+from flask_queueing.attempts.retries import WorkerWentSilent
 from flask_queueing.format.outcomes import RETURNED
 from flask_queueing.jobs.options import Defaults
 from flask_queueing.rules.settling import settle
+from flask_queueing.rules.spent_logs import delete_spent_logs
 from flask_queueing.support.ids import new_id
 
 from .stores import STORES
@@ -166,6 +171,19 @@ class Site:
     def hand_back(self, job):
         """As another worker does when this job's has gone silent."""
         settle(self.driver, [(job, RETURNED)])
+
+    def lose(self, job, cause=None):
+        """As a worker does when it finds that this job's process has gone. Returns the kinds."""
+        loss = Loss(job, cause or WorkerWentSilent("lost"))
+        _, stored = settle_losses(self.setup, [loss], keep_hooks=False)
+        return [ending.kind for _, ending in stored]
+
+    def delete_spent_logs(self):
+        """As the workers' upkeep does, a day from now. Returns the entries that are left."""
+        stores = self.runtime.connections.all_tables()
+        with mock.patch.object(self.driver, "clock", lambda: time.time() + 86400):
+            delete_spent_logs(self.driver, stores)
+        return [raw for store in stores for raw in store.scan("log:").values()]
 
     def step(self):
         (job,) = self.claim()
