@@ -11,9 +11,9 @@ from flask.cli import ScriptInfo, load_dotenv
 from .app.announcements import announce_duplicates
 from .app.runtime import EXTENSION, Runtime
 from .attempts.attempt import Attempt, Setup
-from .drivers.base import Move, Transaction
-from .drivers.rq import RqDriver
-from .drivers.rq.layout import CENTURY, PREFIX, key_of
+from .drivers.base import KEPT, Move, Transaction
+from .drivers.rq import RqDriver, leases
+from .drivers.rq.layout import CENTURY, ENDED_IN_PLACE, PREFIX
 from .errors import JobFailed
 from .format.outcomes import Done, Ending, Failed, Retry, Skipped, Waiting
 from .format.stored import StoredJob
@@ -42,7 +42,7 @@ def perform(payload: Any) -> rq.Retry | None:
         redis.hset(f"{PREFIX}job:{job.id}", "fq_token", f"rq-{new_id()}")
     stored = driver.jobs([job.id])[job.id]
     attempt = Attempt(setup, stored)
-    ending = attempt.run()
+    ending = _run(driver, attempt)
     settled = driver.transact(lambda tx: _settle_in_place(tx, stored, ending, driver.clock()))
     announce_duplicates(runtime.app, settled.duplicates)
     for hook in settled.hooks:
@@ -66,20 +66,25 @@ def perform(payload: Any) -> rq.Retry | None:
 
 
 def _call_hook(driver: RqDriver, call: Attempt) -> None:
-    hook = call.stored
-    with driver.link.client() as redis:
-        # If this process dies, RQ fails the call when its claim expires, and it can be retried.
-        expiry = {f"{hook.id}:{hook.token}": driver.now() + call.timeout}
-        redis.zadd(key_of("running", hook.queue), expiry, xx=True)
-    settle(driver, [(hook, call.run())])
+    """If this process dies, our workers rescue the call when its lease ends, or RQ fails it."""
+    settle(driver, [(call.stored, _run(driver, call))])
+
+
+def _run(driver: RqDriver, attempt: Attempt) -> Ending:
+    with leases.renewed(driver.link, attempt.stored.id, attempt.stored.queue):
+        return attempt.run()
 
 
 def _settle_in_place(tx: Transaction, stored: StoredJob, ending: Ending, clock: float) -> Settled:
     """Settle as usual, except that the job itself only gets its new status. RQ will move it."""
     settled = Settlement(tx, clock, keep_hooks=True).run([(stored, ending)])
+    moves = [*tx.change.moves, *(Move(job, None) for job in tx.change.finished)]
     tx.change.finished.clear()
-    tx.change.moves = [
-        Move(stored, "running", move.status) if move.job is stored else move
-        for move in tx.change.moves
-    ]
+    tx.change.moves = [_in_place(move) if move.job is stored else move for move in moves]
     return settled
+
+
+def _in_place(move: Move) -> Move:
+    """If this process dies before RQ has moved a job that has ended, the job must not end twice."""
+    has_ended = move.state is None or move.state in KEPT
+    return Move(move.job, "running", move.status, move.delay, ENDED_IN_PLACE if has_ended else "")

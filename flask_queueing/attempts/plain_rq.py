@@ -6,7 +6,6 @@ import threading
 from collections.abc import Collection
 from typing import Any
 
-from rq import SimpleWorker
 from rq.exceptions import DeserializationError
 from rq.executions import Execution
 from rq.job import Job
@@ -18,7 +17,7 @@ from ..drivers.base import Driver
 from ..drivers.rq.driver import RqDriver
 from ..drivers.rq.layout import PREFIX, key_of
 from ..drivers.rq.link import Link
-from ..drivers.rq.workers import as_rq_worker
+from ..drivers.rq.workers import RqWorker, as_rq_worker
 from ..errors import StoreUnavailable, UnreadableJob
 from ..format.failures import Failure, describe
 from ..format.outcomes import Postponed
@@ -32,7 +31,7 @@ log = logging.getLogger("flask_queueing.jobs")
 _CALLBACKS = ("success_callback_name", "failure_callback_name", "stopped_callback_name")
 
 
-class _Performer(SimpleWorker):
+class _Performer(RqWorker):
     """An RQ worker that remembers the job's exception, and logs it without the arguments."""
 
     error: BaseException | None = None

@@ -26,7 +26,7 @@ def test_a_claim_of_large_payloads_is_cut_short_and_the_rest_keep_their_order(si
 @pytest.mark.stores("redis")
 @pytest.mark.private_server
 def test_a_full_redis_refuses_new_jobs_and_lets_a_worker_empty_it(store, tmp_path):
-    with Lab(store, tmp_path) as lab:
+    with Lab(store, tmp_path, QUEUE_OUTBOX=False) as lab:
         waiting = [lab.dispatch(jobs.Writer(), delay=delay) for delay in (0, 0.01)]
         lab.driver.link.redis.config_set("maxmemory", 1)
 

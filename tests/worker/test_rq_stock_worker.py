@@ -1,6 +1,9 @@
 """A stock `rq worker` runs our jobs by our rules."""
 
+import os
+import signal
 import time
+from contextlib import suppress
 
 import pytest
 from rq.registry import StartedJobRegistry
@@ -55,3 +58,17 @@ def test_a_hook_that_dies_with_its_process_is_left_as_a_failed_job(lab):
     StartedJobRegistry(connection=lab.driver.link.redis).cleanup(time.time() + 3600)
     assert lab.count("running") == 0
     assert "BadHook.failed" in [failed.title for failed in lab.admin.each("failed")]
+
+
+def test_the_job_of_a_stock_worker_that_was_killed_is_rescued_by_ours(lab):
+    job, redis = lab.dispatch(jobs.Held()), lab.driver.link.redis
+    job.wait_for("start")
+    lab.cli.processes[0].kill()
+    with suppress(ProcessLookupError):  # The job has a process group of its own.
+        os.kill(job.notes("start")[0].pid, signal.SIGKILL)
+    (lease,) = redis.zrange("rq:wip:default", 0, -1)
+    redis.zadd("rq:wip:default", {lease: 1})  # RQ's lease would last for 90 s.
+
+    lab.work()
+    assert job.finish().state == "done"
+    assert job.attempts == [1, 2]

@@ -10,16 +10,20 @@ from contextlib import suppress
 from itertools import count, islice
 from typing import TypeVar
 
-from ...errors import StoreUnavailable
+from redis.exceptions import NoPermissionError
+
+from ...errors import StoreUnavailable, StoreUnreachable
 from ...format.failures import Failure
 from ...format.presence import CONTROL, WorkerInfo
 from ...format.stored import NewJob, State, StoredJob
 from ...format.tokens import Token
 from ..base import CLAIM_BYTES, ENDED, Driver, Poll, Risk, Transaction, matcher
-from . import layout, reads, windows, workers
-from .changes import RedisTransaction, push
-from .layout import PREFIX
+from . import changes, follow_ups, layout, reads, risks, staging, windows, workers, writes
+from .layout import PREFIX, WAKE_CHANNEL
 from .link import CHUNK, Link
+from .refusals import RedisRefused
+
+_ASK_FOR_CHANNEL_EVERY = 60
 
 T = TypeVar("T")
 
@@ -30,27 +34,46 @@ class RqDriver(Driver):
     def __init__(self, url: str) -> None:
         self.link = Link(url)
         self.address = self.link.address
+        # Each call of these scripts looks at the next window of the queues that have no work.
+        self._turns = {script: count() for script in ("poll", "claimed", "purge")}
 
     def transact(self, work: Callable[[Transaction], T]) -> T:
         for conflicts in count():
-            attempt = RedisTransaction(self.link)
+            attempt = changes.RedisTransaction(self.link)
             tx = Transaction(attempt)
-            result = work(tx)
+            try:
+                result = work(tx)
+            except StoreUnavailable as error:  # It has only been reading.
+                raise StoreUnreachable(str(error)) from error
             if attempt.apply(tx.close()):
                 break
             time.sleep(random.uniform(0, min(conflicts, 20) / 1000))
         return result
 
     def push(self, jobs: Sequence[NewJob]) -> None:
-        push(self.link, jobs)
+        changes.apply(self.link, writes.for_new_jobs(jobs))
 
     def poll(self) -> Poll:
-        control, suspended, *waits = self.link.run("poll", CONTROL)
-        return Poll(
-            {name: float(wait) for name, wait in reads.pairs(waits).items()},
-            control,
-            bool(suspended),
-        )
+        # A job that is staged or waits for RQ's code is as good as queued. So a poll carries that
+        # work on, and does not come up empty while any of it is left.
+        poll, is_staged, has_follow_ups = self._poll()
+        while self._carry_on(is_staged, has_follow_ups):
+            poll, is_staged, has_follow_ups = self._poll()
+            if any(wait <= 0 for wait in poll.waits.values()):
+                break
+        return poll
+
+    def _poll(self) -> tuple[Poll, bool, bool]:
+        reply = self.link.run("poll", CONTROL, next(self._turns["poll"]))
+        control, suspended, is_staged, has_follow_ups, *flat_waits = reply
+        waits = {name: float(wait) for name, wait in reads.pairs(flat_waits).items()}
+        return Poll(waits, control, bool(suspended)), bool(is_staged), bool(has_follow_ups)
+
+    def _carry_on(self, is_staged: bool, has_follow_ups: bool) -> bool:
+        """True if it got anywhere."""
+        unstaged = is_staged and staging.unstage_for_a_while(self.link)
+        followed_up = has_follow_ups and follow_ups.run(self.link)
+        return unstaged or followed_up
 
     def claim(self, queue: str, limit: int, token: str) -> list[StoredJob]:
         values = iter(self.link.run("claim", queue, min(limit, CHUNK), CLAIM_BYTES, token))
@@ -64,10 +87,9 @@ class RqDriver(Driver):
         return jobs
 
     def claimed(self) -> dict[str, str]:
-        keys = [layout.key_of("running", queue) for queue in self.queues()]
-        replies = self.link.each(("ZRANGEBYSCORE", key, "+inf", "+inf") for key in keys)
-        entries = (member.decode().partition(":") for members in replies for member in members)
-        # The tokens of RQ's own workers name no lane.
+        members = self.link.run("claimed", next(self._turns["claimed"]))
+        entries = (member.decode().partition(":") for member in members)
+        # The token of a live stock worker names no lane.
         return {job_id: token for job_id, _, token in entries if Token.parse(token).lane}
 
     def now(self) -> float:
@@ -141,21 +163,30 @@ class RqDriver(Driver):
         return [(title.decode(errors="replace"), float(due)) for title, due in hashes if due]
 
     def purge(self) -> bool:
-        return bool(self.link.run("purge", CHUNK))
+        more = self.link.run("purge", CHUNK, next(self._turns["purge"]))
+        follow_ups.free_rate_limits(self.link)  # A process may have died with a slot.
+        return bool(more)
 
     def listen(self, wake: Callable[[str], None], stop: threading.Event) -> None:
         with self.link.client() as redis, redis.pubsub() as channel:
-            channel.subscribe(f"{PREFIX}fq:wake")
-            while not stop.is_set():
-                if hint := channel.get_message(timeout=1):
-                    wake(hint["data"].decode() if hint["type"] == "message" else "")
+            try:
+                channel.subscribe(WAKE_CHANNEL)
+                while not stop.is_set():
+                    if hint := channel.get_message(timeout=1):
+                        wake(hint["data"].decode() if hint["type"] == "message" else "")
+            except (
+                NoPermissionError
+            ):  # Polling finds the jobs, and `risks` names the missing right.
+                stop.wait(_ASK_FOR_CHANNEL_EVERY)
 
     def announce(self, worker: WorkerInfo, ttl: float) -> None:
-        with suppress(StoreUnavailable):  # It is only for show, and a full Redis refuses it.
-            workers.announce(self.link, worker, self.queues(), ttl)
+        # It is only for show, and a full Redis refuses it.
+        with suppress(StoreUnavailable, RedisRefused):
+            workers.announce(self.link, worker, ttl)
 
     def retire(self, worker_id: str) -> None:
-        workers.retire(self.link, worker_id, self.queues())
+        with suppress(RedisRefused):
+            workers.retire(self.link, worker_id, self.queues())
 
     def own_workers(self) -> list[WorkerInfo]:
         return workers.registered(self.link)
@@ -164,28 +195,11 @@ class RqDriver(Driver):
         return workers.last_failure(self.link, job_id)
 
     def risks(self) -> list[Risk]:
-        with self.link.client() as redis:
-            info = redis.info()  # Hosted servers often forbid CONFIG.
-        found = []
-        if (policy := info.get("maxmemory_policy", "noeviction")) != "noeviction":
-            problem = (
-                f"Redis evicts keys when it is full ({policy}), which can drop jobs or their locks."
-            )
-            fix = "Set `maxmemory-policy noeviction`, or give the queue a Redis of its own."
-            found.append(Risk("eviction", problem, fix))
-        if info.get("aof_enabled") == 0:
-            problem = (
-                "Redis does not persist its writes: "
-                "a crash loses every job since its last snapshot."
-            )
-            fix = "Set `appendonly yes`, with its folder on a disk that lasts."
-            found.append(Risk("persistence", problem, fix))
-        return found
+        return risks.find(self.link, self.queues())
 
     def close(self) -> None:
         self.link.redis.close()
 
     def queues(self) -> list[str]:
         with self.link.client() as redis:
-            keys = redis.smembers(f"{PREFIX}queues")
-        return sorted(key.decode().removeprefix(f"{PREFIX}queue:") for key in keys)
+            return layout.queue_names(redis.smembers(f"{PREFIX}queues"))

@@ -2,6 +2,7 @@
 
 import base64
 import zlib
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
@@ -14,6 +15,8 @@ from ...format.payload import FORMAT, Payload, PlainRqJob, encode
 from ...format.stored import State, StoredJob
 
 PREFIX = f"{RQ_KEY_PREFIX}:"
+WAKE_CHANNEL = f"{PREFIX}fq:wake"
+ENDED_IN_PLACE = "ended"  # labels the move of a job that has ended, and is left for RQ to move
 CENTURY = 100 * 365 * 86400
 
 # To RQ, each of our jobs is a call of `perform` with the payload as its one argument.
@@ -39,6 +42,10 @@ FIELDS = (
 def key_of(state: State, queue: str) -> str:
     name = {"queued": "queue", "running": "wip"}.get(state, STATUS[state])
     return f"{PREFIX}{name}:{queue}"
+
+
+def queue_names(keys: Iterable[bytes]) -> list[str]:
+    return sorted(key.decode().removeprefix(f"{PREFIX}queue:") for key in keys)
 
 
 def wrap(payload: Raw) -> str:

@@ -1,4 +1,4 @@
-"""The connection to Redis, the Lua scripts, and what Redis's errors mean."""
+"""The connections to Redis, and the Lua scripts that run on them."""
 
 import hashlib
 import os
@@ -7,18 +7,19 @@ from contextlib import contextmanager, suppress
 from functools import cache
 from importlib.resources import files
 from typing import Any
-from urllib.parse import urlsplit
 
 import hiredis
 import msgspec
 import redis
-from redis.backoff import NoBackoff
-from redis.retry import Retry
 from rq.defaults import RQ_KEY_PREFIX
 
-from ...errors import ConfigurationError, StoreUnavailable, StoreUnreachable
+from ...errors import QueueError, StoreUnreachable
+from . import refusals
+from .url import address_of, client_for
 
-CHUNK = 1000  # Lua unpacks some 8,000 values at most
+CHUNK = 1000  # Lua unpacks some 8,000 values at most.
+_MEGABYTE = 2**20  # No Redis can be set to refuse a command of less than this.
+_SHARED_LUA = ("keys", "queues", "writes")
 
 _pack = msgspec.msgpack.Encoder().encode
 _pack_command: Any = hiredis.pack_command
@@ -28,47 +29,36 @@ _PREFIX = RQ_KEY_PREFIX.encode()
 @cache
 def _script(name: str) -> tuple[bytes, bytes]:
     folder = files(__package__) / "lua"
-    source = (folder / "keys.lua").read_bytes() + (folder / f"{name}.lua").read_bytes()
+    source = b"".join((folder / f"{part}.lua").read_bytes() for part in (*_SHARED_LUA, name))
     return source, hashlib.sha1(source, usedforsecurity=False).hexdigest().encode()
 
 
 class Link:
-    """Runs scripts and commands on one Redis server."""
+    """Runs scripts and commands on one Redis server, and translates its errors."""
 
     def __init__(self, url: str) -> None:
-        parts = urlsplit(url)
-        self.address = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
-        try:
-            # No resending: only the caller knows whether a command is still wanted.
-            self.redis: Any = redis.Redis.from_url(
-                url,
-                max_connections=10_000,
-                socket_timeout=4,
-                socket_connect_timeout=2,
-                retry=Retry(NoBackoff(), 0),
-            )
-        except ValueError as error:
-            raise ConfigurationError(f"QUEUE_REDIS_URL is wrong: {error}.") from None
+        self.redis = client_for(url)
+        self.address = address_of(url)
         self._idle: list[tuple[int, Any]] = []  # connections, each with the process that made it
 
     def run(self, name: str, *arguments: object) -> Any:
         """Run a script. The client and its pool would cost as much again as the round trip."""
         source, sha = _script(name)
-        tail = (b"0", _PREFIX, _pack(arguments))
+        packed = _pack(arguments)
         connection = self._connection()
         try:
             try:
-                connection.send_packed_command([_pack_command((b"EVALSHA", sha, *tail))])
-                reply = connection.read_response()
+                reply = _exchange(connection, b"EVALSHA", sha, b"0", _PREFIX, packed)
             except redis.exceptions.NoScriptError:
-                connection.send_command("EVAL", source, *tail)
-                reply = connection.read_response()
+                reply = _exchange(connection, b"EVAL", source, b"0", _PREFIX, packed)
         except BaseException as error:
             connection.disconnect()  # A reply may still be on its way.
             self.redis.connection_pool.release(connection)
-            if isinstance(error, redis.RedisError):
-                raise StoreUnavailable(self._unavailable(error)) from error
-            raise
+            if not isinstance(error, redis.RedisError):
+                raise
+            if self._was_too_large(len(packed), error):
+                raise refusals.too_large(self.address, len(packed)) from error
+            raise self._translate(error) from error
         self._idle.append((os.getpid(), connection))
         return reply
 
@@ -90,7 +80,7 @@ class Link:
         try:
             yield self.redis
         except redis.RedisError as error:
-            raise StoreUnavailable(self._unavailable(error)) from error
+            raise self._translate(error) from error
 
     def _connection(self) -> Any:
         pool = self.redis.connection_pool
@@ -106,10 +96,39 @@ class Link:
         try:
             return pool.get_connection()
         except redis.RedisError as error:
-            raise StoreUnreachable(self._unavailable(error)) from error
+            raise refusals.translate(error, self.address, was_sent=False) from error
 
-    def _unavailable(self, error: Exception) -> str:
-        return (
-            f"Redis at {self.address} is not available ({str(error).rstrip('.')}). "
-            "Check that it is running, and check QUEUE_REDIS_URL."
-        )
+    def _translate(self, error: redis.RedisError) -> QueueError:
+        translated = refusals.translate(error, self.address)
+        if isinstance(translated, StoreUnreachable):
+            # After a failover, only a new connection finds the new primary under the old name.
+            self.redis.connection_pool.disconnect(inuse_connections=False)
+        return translated
+
+    def _was_too_large(self, size: int, error: redis.RedisError) -> bool:
+        """Redis hangs up on a command over its limits, which looks just like an outage.
+
+        It was the size if Redis hangs up on a harmless command of that size too, and on no other.
+        """
+        if "invalid bulk length" in str(error):
+            return True
+        if size < _MEGABYTE - 1000 or not isinstance(error, redis.ConnectionError):
+            return False
+        small, large = self._try_a_command_of(0), self._try_a_command_of(size)
+        hung_up = large is not None and not isinstance(large, redis.TimeoutError)
+        return small is None and hung_up and self._try_a_command_of(0) is None
+
+    def _try_a_command_of(self, size: int) -> redis.RedisError | None:
+        try:
+            self.redis.eval("return 0", 0, bytes(size))
+        except redis.RedisError as error:
+            return error
+        return None
+
+
+def _exchange(connection: Any, *command: bytes) -> Any:
+    packed = _pack_command(command)
+    # The socket's timeout applies to each piece, so a long command gets the time that it needs.
+    pieces = [packed[start : start + _MEGABYTE] for start in range(0, len(packed), _MEGABYTE)]
+    connection.send_packed_command(pieces)
+    return connection.read_response()

@@ -4,18 +4,25 @@ from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
 from ...support.chunks import chunks
+from . import staging
 from .link import CHUNK, Link
 
 
 def records(link: Link, keys: Collection[str]) -> dict[str, bytes]:
-    return pairs(link.run("read", list(keys)))
+    found: dict[str, bytes] = {}
+    for some in chunks(keys, 5 * CHUNK):
+        found.update(pairs(link.run("read", some)))
+    return found
 
 
 def fields(link: Link, ids: Iterable[str], names: Sequence[str]) -> dict[str, list[Any]]:
     """The values of these fields, for each of these jobs."""
     found: dict[str, list[Any]] = {}
     for some in chunks(ids, 5 * CHUNK):
-        found.update(zip(some, link.run("jobs", some, names), strict=True))
+        # A job that is not found counts as done, so no committed job may be left on the stage.
+        while (values := link.run("jobs", some, names)) is None:
+            staging.unstage(link)
+        found.update(zip(some, values, strict=True))
     return found
 
 

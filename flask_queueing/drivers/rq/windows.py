@@ -2,23 +2,17 @@
 
 import heapq
 from itertools import islice
-from typing import Any
 
 from ...format.stored import State
-from ..base import ENDED, KEPT
-from .layout import PREFIX, key_of
-from .link import Link
+from ...support.chunks import chunks
+from ..base import ENDED
+from .layout import PREFIX, STATUS, key_of
+from .link import CHUNK, Link
 
 
 def sizes(link: Link, places: list[tuple[str, State]]) -> list[int]:
-    now = link.now()
-
-    def measure(queue: str, state: State) -> tuple[Any, ...]:
-        if state in KEPT:
-            return "ZCOUNT", key_of(state, queue), now, "+inf"
-        return "LLEN" if state == "queued" else "ZCARD", key_of(state, queue)
-
-    return link.each(measure(*place) for place in places)
+    wanted = ((queue, STATUS[state]) for queue, state in places)
+    return [size for some in chunks(wanted, 5 * CHUNK) for size in link.run("sizes", some)]
 
 
 def labelled(link: Link, state: State, label: str, offset: int, limit: int) -> list[bytes]:

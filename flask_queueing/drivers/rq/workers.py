@@ -4,7 +4,7 @@ import sys
 from datetime import UTC, datetime
 from typing import TypeVar
 
-from rq import SimpleWorker, Worker, worker_registration
+from rq import SimpleWorker, worker_registration
 from rq.job import Job
 from rq.results import Result
 from rq.serializers import JSONSerializer
@@ -13,9 +13,22 @@ from rq.version import VERSION
 
 from ...format.failures import Failure
 from ...format.presence import WorkerInfo
+from .layout import PREFIX, queue_names
 from .link import Link
 
-W = TypeVar("W", bound=SimpleWorker)
+_QUEUES_SHOWN = 100  # About so many queues show a worker that serves them all.
+
+
+class RqWorker(SimpleWorker):
+    """RQ's worker, on our connections."""
+
+    @property
+    def connection_timeout(self) -> int:
+        """RQ raises the whole pool's timeout to this, for a blocking pop that we never send."""
+        return 0
+
+
+W = TypeVar("W", bound=RqWorker)
 
 
 def as_rq_worker(link: Link, name: str, queues: list[str], kind: type[W]) -> W:
@@ -29,9 +42,12 @@ def as_rq_worker(link: Link, name: str, queues: list[str], kind: type[W]) -> W:
     )
 
 
-def announce(link: Link, info: WorkerInfo, known: list[str], ttl: float) -> None:
-    queues = [name for name in known if info.serves(name)] or info.queues or ["default"]
-    worker = as_rq_worker(link, info.id, queues, SimpleWorker)
+def announce(link: Link, info: WorkerInfo, ttl: float) -> None:
+    (_, listed), shown_before = link.each(
+        [("SSCAN", f"{PREFIX}queues", 0, "COUNT", _QUEUES_SHOWN), _ask_for_queues_of(info.id)]
+    )
+    queues = _queues_to_show(info, queue_names(listed))
+    worker = as_rq_worker(link, info.id, [], RqWorker)
     fields = {
         "birth": utcformat(datetime.fromtimestamp(info.started, UTC)),
         "last_heartbeat": utcformat(datetime.fromtimestamp(info.seen, UTC)),
@@ -44,23 +60,42 @@ def announce(link: Link, info: WorkerInfo, known: list[str], ttl: float) -> None
         "version": VERSION,
         "python_version": sys.version,
     }
-    with link.client() as redis, redis.pipeline(transaction=False) as pipeline:
+    with link.client() as redis, redis.pipeline() as pipeline:
         pipeline.hset(worker.key, mapping=fields)
         pipeline.pexpire(worker.key, int(ttl * 1000))
-        worker_registration.register(worker, pipeline)
+        if (before := _split(shown_before)) != queues:
+            worker_registration.unregister(as_rq_worker(link, info.id, before, RqWorker), pipeline)
+            worker_registration.register(as_rq_worker(link, info.id, queues, RqWorker), pipeline)
         pipeline.execute()
 
 
 def retire(link: Link, worker_id: str, queues: list[str]) -> None:
-    worker = as_rq_worker(link, worker_id, queues, SimpleWorker)
+    (shown,) = link.each([_ask_for_queues_of(worker_id)])
+    # A dead worker's hash has expired, and then it may be listed under any queue.
+    worker = as_rq_worker(link, worker_id, _split(shown) or queues, RqWorker)
     with link.client() as redis:
         worker_registration.unregister(worker)
         redis.delete(worker.key)
 
 
+def _queues_to_show(info: WorkerInfo, listed: list[str]) -> list[str]:
+    """A worker takes its `--queue` in any case, and RQ's tools need the case that is in use."""
+    served = [name for name in listed if info.serves(name)]
+    found = {name.lower() for name in served}
+    return served + [name for name in info.queues if name.lower() not in found] or ["default"]
+
+
+def _ask_for_queues_of(worker_id: str) -> tuple[str, ...]:
+    return "HGET", RqWorker.redis_worker_namespace_prefix + worker_id, "queues"
+
+
+def _split(names: bytes | None) -> list[str]:
+    return names.decode().split(",") if names else []
+
+
 def registered(link: Link) -> list[WorkerInfo]:
     with link.client() as redis:
-        workers = Worker.all(connection=redis, serializer=JSONSerializer)
+        workers = RqWorker.all(connection=redis, serializer=JSONSerializer)
     return [
         WorkerInfo(
             id=worker.name,

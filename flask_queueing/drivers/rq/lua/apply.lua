@@ -1,41 +1,48 @@
--- Applies a change, unless something that it was worked out from has changed since.
--- Writes: every key in keys.lua. Returns 1, or 0 on a conflict.
+-- Applies a change, unless something that it was worked out from has changed since. With `staged`,
+-- it also commits the rest of a large change, which stage.lua has stored.
+-- Writes: every key in keys.lua. Returns CONFLICT, APPLIED, or NEEDS_FOLLOW_UP if it has applied
+-- the change and RQ's own code has to look at a job.
 -- Running it twice is safe: what it read has then changed, and its claims are gone.
-local stamp, pushes, read_records, read_jobs, records, finished, moves, wakes = unpack(args)
-local CENTURY = 3153600000
-local REGISTRY = {
-  scheduled = 'scheduled:', failed = 'failed:', stopped = 'failed:',
-  finished = 'finished:', canceled = 'canceled:', deferred = 'deferred:',
-}
-local hint  -- for idle workers: the one queue that has a new job, or '' to make them poll
+local CONFLICT, APPLIED, NEEDS_FOLLOW_UP = 0, 1, 2
+local REMEMBER_COMMIT = 3600
+local stamp, staged, urgent, pushes, read_records, read_jobs, records, finished, moves, wakes =
+  unpack(args)
+local reply = APPLIED
 
-for _, seen in ipairs(read_records) do
-  if record(seen[1]) ~= seen[2] then return 0 end
-end
-for _, seen in ipairs(read_jobs) do
-  local job = call('HMGET', JOB .. seen[1], 'status', 'fq_token')
-  if job[1] ~= seen[2] or job[2] ~= seen[3] then return 0 end
-end
-
-if #pushes == 0 or #finished > 0 or #moves > 0 then even_if_full() end
-
-for _, written in ipairs(records) do
-  local key, value, ttl = unpack(written)
-  if key == 'control' then hint = '' end
-  if value then
-    call('HSET', RECORDS, key, value)
-    call('ZADD', KEYS_IN_ORDER, 0, key)
-  else
-    call('HDEL', RECORDS, key)
-    call('ZREM', KEYS_IN_ORDER, key)
+local function is_up_to_date()
+  for _, seen in ipairs(read_jobs) do
+    local job = job_fields(seen[1], 'status', 'fq_token')
+    if job[1] ~= seen[2] or job[2] ~= seen[3] then return false end
   end
-  if ttl then call('ZADD', EXPIRY, now + ttl, key) else call('ZREM', EXPIRY, key) end
+  return records_are_still(read_records) and not (staged and stage().state == 'outdated')
 end
 
-for _, group in ipairs(finished) do
-  local wip, token, ids = P .. 'wip:' .. group[1], ':' .. group[2], group[3]
-  local members, keys = {}, {}
-  for i, id in ipairs(ids) do members[i] = id .. token end
+local function is_staged_whole(id, record_count, push_chunks)
+  return stage().id == id
+    and call('HLEN', STAGED_RECORDS) == record_count
+    and call('LLEN', STAGED_PUSHES) == push_chunks
+end
+
+local function check_move(id, queue, token, status, _, _, label, _, traceback)
+  local was = job_fields(id, 'status')[1]
+  if PLACE[was] then check_place(queue, was) end
+  if token ~= '' then check_place(queue, 'started') end
+  if status then check_place(queue, status) end
+  if label ~= '' then call('ZCARD', P .. 'fq:label:' .. label) end
+  if traceback then call('XLEN', P .. 'results:' .. id) end
+end
+
+local function commit(id)
+  call('HSET', STAGE, 'state', 'committed', 'committed_at', now, 'stamp', stamp)
+  call('SET', P .. 'fq:committed:' .. id, 1, 'EX', REMEMBER_COMMIT)
+  for _, key in ipairs({ STAGE, STAGED_RECORDS, STAGED_PUSHES }) do call('PERSIST', key) end
+  call('UNLINK', STAGED_READS)
+  stage().state, hint = 'committed', ''
+end
+
+local function finish(queue, token, ids)
+  local wip, members, keys = place_of(queue, 'started'), {}, {}
+  for i, id in ipairs(ids) do members[i] = id .. ':' .. token end
   for i, held in ipairs(call('ZMSCORE', wip, unpack(members))) do
     if held then keys[#keys + 1] = JOB .. ids[i] end
   end
@@ -45,44 +52,56 @@ for _, group in ipairs(finished) do
   end
 end
 
-local function place(id, queue, status, due, token, front)
-  if status == 'queued' then
-    call(front and 'LPUSH' or 'RPUSH', P .. 'queue:' .. queue, id)
-  elseif status == 'started' then
-    call('ZADD', P .. 'wip:' .. queue, '+inf', id .. ':' .. token)
-    call('HSET', JOB .. id, 'fq_token', token)
-  else
-    call('ZADD', P .. REGISTRY[status] .. queue, status == 'failed' and due + CENTURY or due, id)
-  end
-  if status == 'queued' or status == 'scheduled' then
-    hint = status == 'queued' and (hint or queue) == queue and queue or ''
-  end
+-- Whether RQ would now free a rate limit's slot, queue dependents, or let the failure expire.
+local function matters_to_rq(id, status)
+  local limit, failure_ttl = unpack(job_fields(id, 'rate_limit_key', 'failure_ttl'))
+  if limit or status == 'ready_to_enqueue' then return true end
+  return status == 'failed' and (failure_ttl or call('EXISTS', JOB .. id .. ':dependents') == 1)
 end
 
 local function move(id, queue, token, status, notes, delay, label, front, traceback)
   local key = JOB .. id
-  if token ~= '' and status ~= 'started' then call('ZREM', P .. 'wip:' .. queue, id .. ':' .. token) end
-  local was, owner, old_label, due = unpack(call('HMGET', key, 'status', 'fq_token', 'fq_label', 'fq_due'))
-  if not was or (was == 'started' and owner or '') ~= token then return end
+  if token ~= '' and status ~= 'started' then
+    call('ZREM', place_of(queue, 'started'), id .. ':' .. token)
+  end
+  local was, owner, old_label, due =
+    unpack(job_fields(id, 'status', 'fq_token', 'fq_label', 'fq_due'))
+  local held_by = was == 'started' and owner or ''
+  if not was or held_by ~= token then return end
   if notes then call('HSET', key, 'fq_notes', notes) end
-  if status == 'started' then return end
+  if status == 'started' then
+    if label == 'ended' then call('HSET', key, 'fq_keep_for', delay) end -- See claimed.lua.
+    return
+  end
 
-  if was == 'queued' then call('LREM', P .. 'queue:' .. queue, 1, id) end
-  if REGISTRY[was] then call('ZREM', P .. REGISTRY[was] .. queue, id) end
+  if was == 'queued' then
+    call('LREM', place_of(queue, was), 1, id)
+  elseif PLACE[was] and was ~= 'started' then
+    call('ZREM', place_of(queue, was), id)
+  end
   if old_label then unlabel(id, old_label) end
+  -- A job that comes back from a worker still has its rate limit's slot. Any other has to get one.
+  if status == 'queued' and was ~= 'started' and is_queued_by_rq(id) then
+    status = 'ready_to_enqueue'
+  end
+  if matters_to_rq(id, status) then
+    note_for_rq(id)
+    reply = NEEDS_FOLLOW_UP
+  end
   if not status then return call('DEL', key, P .. 'results:' .. id) end
 
   due = front and tonumber(due) or now + delay
   call('HDEL', key, 'fq_token')
   call('HSET', key, 'status', status, 'fq_due', due)
   place(id, queue, status, due, token, front)
-  if status == 'finished' or status == 'canceled' then
+  local is_kept = status == 'finished' or status == 'canceled'
+  if is_kept then
     call('PEXPIRE', key, math.ceil(delay * 1000))
     call('DEL', P .. 'results:' .. id)
   else
     call('PERSIST', key)
   end
-  if status ~= 'queued' and status ~= 'scheduled' then call('HSET', key, 'ended_at', stamp) end
+  if is_kept or status == 'failed' then call('HSET', key, 'ended_at', stamp) end
   if traceback then
     call('XADD', P .. 'results:' .. id, 'MAXLEN', 10, '*', 'type', 2, 'exc_string', traceback)
   end
@@ -92,34 +111,32 @@ local function move(id, queue, token, status, notes, delay, label, front, traceb
     call('SADD', P .. 'fq:labels', label)
   end
 end
-for _, arguments in ipairs(moves) do move(unpack(arguments)) end
 
-local listed
-for _, message in ipairs(pushes) do
-  local id, queue, data, title, timeout, delay, token = unpack(message)
-  if call('EXISTS', JOB .. id) == 0 then
-    local status = token ~= '' and 'started' or delay > 0 and 'scheduled' or 'queued'
-    call('HSET', JOB .. id, 'data', data, 'origin', queue, 'status', status, 'timeout', timeout,
-      'description', title, 'created_at', stamp, 'enqueued_at', stamp, 'fq_due', now + delay)
-    place(id, queue, status, now + delay, token)
-    if listed ~= queue then call('SADD', P .. 'queues', P .. 'queue:' .. queue) end
-    listed = queue
-  end
-end
-
-for _, wake in ipairs(wakes) do
-  local label, count = unpack(wake)
+local function wake(label, count)
   while count > 0 do
-    local id = call('ZRANGE', P .. 'fq:label:' .. label, 0, 0)[1]
+    local id = read_or({}, 'ZRANGE', P .. 'fq:label:' .. label, 0, 0)[1]
     if not id then break end
     unlabel(id, label)
-    local status, queue = unpack(call('HMGET', JOB .. id, 'status', 'origin'))
-    if status == 'scheduled' then
+    local status, queue = unpack(job_fields(id, 'status', 'origin'))
+    if status == 'scheduled' and is_usable(queue) then
       move(id, queue, '', 'queued', false, 0, '')
       count = count - 1
     end
   end
 end
 
-if hint then call('PUBLISH', P .. 'fq:wake', hint) end
-return 1
+if staged and not is_staged_whole(unpack(staged)) then return redis.error_reply('LAPSED stage') end
+if not is_up_to_date() then return CONFLICT end
+for _, group in ipairs(finished) do check_place(group[1], 'started') end
+for _, arguments in ipairs(moves) do check_move(unpack(arguments)) end
+check_pushes(pushes)
+
+if urgent then even_if_full() end
+if staged then commit(staged[1]) end
+for _, written in ipairs(records) do write_record(unpack(written)) end
+for _, group in ipairs(finished) do finish(unpack(group)) end
+for _, arguments in ipairs(moves) do move(unpack(arguments)) end
+push_all(pushes, stamp)
+for _, arguments in ipairs(wakes) do wake(unpack(arguments)) end
+send_hint()
+return reply

@@ -1,14 +1,17 @@
--- Opens every script. ARGV[1] is RQ's key prefix, ARGV[2] the script's arguments as MessagePack.
+-- Opens every script, followed by queues.lua and writes.lua.
+-- ARGV[1] is RQ's key prefix, and ARGV[2] holds the script's arguments as MessagePack.
 --
 -- RQ's keys:
---   queues               set     the keys of all queues
+--   queues               set     the keys of the queues that RQ's tools list
 --   queue:<q>            list    ids of queued jobs
 --   scheduled:<q>        zset    ids of delayed jobs, by when they are due
---   wip:<q>              zset    "<id>:<token>" of running jobs, at +inf, which RQ never expires
---   failed:<q>           zset    ids, by when they failed plus a century
+--   ready:<q>            zset    ids of jobs that RQ's own code is about to queue
+--   wip:<q>              zset    "<id>:<token>" of running jobs, by when their lease ends. Those
+--                                of our workers are at +inf, so RQ never takes them.
+--   failed:<q>           zset    ids, by when they expire: for ours, a century after the failure
 --   finished:<q>         zset    ids of kept jobs, by when they expire
 --   canceled:<q>         zset    the same, for cancelled jobs
---   job:<id>             hash    RQ's fields, and fq_due, fq_token, fq_notes, fq_label
+--   job:<id>             hash    RQ's fields, and fq_due, fq_token, fq_notes, fq_label, fq_keep_for
 --   results:<id>         stream  the traceback, where RQ's tools look for it
 -- Ours:
 --   fq:records           hash    every record
@@ -16,10 +19,23 @@
 --   fq:expiry            zset    the keys of those that expire, by when
 --   fq:labels            set     the labels in use
 --   fq:label:<label>     zset    ids of the jobs with that label, in order
+--   fq:busy              set     the keys of the queues with queued, delayed or running jobs
+--   fq:resting           zset    the keys of the other queues, in order
+--   fq:follow-ups        zset    ids of the jobs that RQ's own code has to look at, in turn
 --   fq:wake              channel tells idle workers to look
+-- A change that is too large for one script (see staging.py):
+--   fq:stage             hash    its id, its state, and when it was committed
+--   fq:stage:reads       set     the keys of the records that it has read
+--   fq:stage:records     hash    the records that it writes
+--   fq:stage:pushes      list    its new jobs, a chunk to each entry
+--   fq:committed:<id>    string  tells a dispatcher whose reply was lost that it was committed
 local call = redis.call
 local P = ARGV[1] .. ':'
-local JOB, RECORDS, KEYS_IN_ORDER, EXPIRY = P .. 'job:', P .. 'fq:records', P .. 'fq:keys', P .. 'fq:expiry'
+local JOB, RECORDS = P .. 'job:', P .. 'fq:records'
+local KEYS_IN_ORDER, EXPIRY = P .. 'fq:keys', P .. 'fq:expiry'
+local FOLLOW_UPS, STAGE = P .. 'fq:follow-ups', P .. 'fq:stage'
+local STAGED_READS, STAGED_RECORDS = STAGE .. ':reads', STAGE .. ':records'
+local STAGED_PUSHES = STAGE .. ':pushes'
 local args = cmsgpack.unpack(ARGV[2])
 local time = call('TIME')
 local now = time[1] + time[2] / 1e6
@@ -27,22 +43,54 @@ local now = time[1] + time[2] / 1e6
 -- A full Redis refuses a script only at its first write. Workers must get through, to empty it.
 local function even_if_full() call('DEL', P .. 'fq:nothing') end
 
+-- Like `even_if_full`, for writes that can wait while Redis takes none.
+local function may_write() return redis.pcall('DEL', P .. 'fq:nothing') == 0 end
+
+local function is_error(reply) return type(reply) == 'table' and reply.err ~= nil end
+
+-- A read that gives `fallback` if its key is of the wrong type, or is forbidden to this user.
+local function read_or(fallback, ...)
+  local reply = redis.pcall(...)
+  if is_error(reply) then return fallback end
+  return reply
+end
+
+-- Some fields of a job. A job whose key has been overwritten with another type counts as gone.
+local function job_fields(id, ...)
+  local reply = redis.pcall('HMGET', JOB .. id, ...)
+  if not is_error(reply) then return reply end
+  if reply.err:find('WRONGTYPE') then return call('HMGET', P .. 'fq:nothing', ...) end
+  return call('HMGET', JOB .. id, ...) -- This raises the error.
+end
+
+-- The large change that is under way. Its fields are false if there is none.
+local known_stage
+local function stage()
+  if not known_stage then
+    local fields = call('HMGET', STAGE, 'id', 'state', 'committed_at')
+    known_stage = { id = fields[1], state = fields[2], committed_at = tonumber(fields[3]) }
+  end
+  return known_stage
+end
+
+-- A record's value, or false. Staged records count from the moment that they are committed.
 local function record(key)
+  local staged = stage().state == 'committed' and call('HGET', STAGED_RECORDS, key)
+  if staged then
+    local value, ttl = cmsgpack.unpack(staged)
+    return (not ttl or stage().committed_at + ttl > now) and value
+  end
   local value = call('HGET', RECORDS, key)
   local expires = value and call('ZSCORE', EXPIRY, key)
   if expires and tonumber(expires) <= now then return false end
   return value
 end
 
-local function unlabel(id, label)
-  local key = P .. 'fq:label:' .. label
-  call('ZREM', key, id)
-  if call('EXISTS', key) == 0 then call('SREM', P .. 'fq:labels', label) end
-  call('HDEL', JOB .. id, 'fq_label')
+-- Whether each of these records, given as a key and a value, still has that value.
+local function records_are_still(seen)
+  for _, pair in ipairs(seen) do
+    if record(pair[1]) ~= pair[2] then return false end
+  end
+  return true
 end
 
-local function queue_names()
-  local names = call('SMEMBERS', P .. 'queues')
-  for i, key in ipairs(names) do names[i] = key:sub(#P + #'queue:' + 1) end
-  return names
-end

@@ -9,14 +9,14 @@ end
 
 for _, label in ipairs(labels) do
   local key, of_failures = P .. 'fq:label:' .. label, label:find('^failed:')
-  for _, id in ipairs(call('ZRANDMEMBER', key, math.ceil(budget / #labels))) do
-    local status = call('HGET', JOB .. id, 'status')
+  for _, id in ipairs(read_or({}, 'ZRANDMEMBER', key, math.ceil(budget / #labels))) do
+    local status = job_fields(id, 'status')[1]
     if not status or (of_failures and status ~= 'failed') then
       unlabel(id, label)
       reply[1] = reply[1] + 1
     end
   end
-  local count = call('ZCARD', key)
+  local count = read_or(0, 'ZCARD', key)
   if count > 0 then
     reply[#reply + 1] = label
     reply[#reply + 1] = count

@@ -1,6 +1,7 @@
--- Drops expired records, and the registry entries of kept jobs that Redis has expired.
--- Writes: the record keys, finished:<q>, canceled:<q>. Returns 1 if there may be more.
-local limit = args[1]
+-- Drops expired records, the registry entries of jobs that Redis has expired, and empty queues.
+-- Writes: the record keys, the registries of ended jobs, fq:follow-ups, and the lists of queues.
+-- Returns 1 if there may be more.
+local limit, turn = unpack(args)
 local keys = call('ZRANGEBYSCORE', EXPIRY, '-inf', now, 'LIMIT', 0, limit)
 if #keys > 0 then
   call('HDEL', RECORDS, unpack(keys))
@@ -8,14 +9,26 @@ if #keys > 0 then
   call('ZREM', EXPIRY, unpack(keys))
 end
 
-local most = #keys
-for _, queue in ipairs(queue_names()) do
-  for _, registry in ipairs({ P .. 'finished:' .. queue, P .. 'canceled:' .. queue }) do
-    local removed = 0
-    for _, id in ipairs(call('ZRANGEBYSCORE', registry, 0, now, 'LIMIT', 0, limit)) do
+local removed = 0
+local function tidy(queue)
+  for _, status in ipairs({ 'finished', 'canceled', 'failed' }) do
+    local registry = place_of(queue, status)
+    for _, id in ipairs(read_or({}, 'ZRANGEBYSCORE', registry, 0, now, 'LIMIT', 0, limit)) do
+      if removed >= limit then return end
       if call('EXISTS', JOB .. id) == 0 then removed = removed + call('ZREM', registry, id) end
     end
-    most = math.max(most, removed)
+  end
+  -- A process that died between two of RQ's steps may have left dependents here.
+  for _, id in ipairs(read_or({}, 'ZRANGE', place_of(queue, 'ready_to_enqueue'), 0, limit - 1)) do
+    if may_write() then note_for_rq(id) end
   end
 end
-return most == limit and 1 or 0
+
+for _, queue in ipairs(busy_queues(turn, true)) do tidy(queue) end
+for _, window in ipairs(resting_windows(turn)) do
+  for _, queue in ipairs(window) do
+    tidy(queue)
+    forget_if_empty(queue)
+  end
+end
+return (#keys == limit or removed == limit) and 1 or 0
