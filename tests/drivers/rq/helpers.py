@@ -24,5 +24,6 @@ def findings(site):
 
 
 def url_for_user(site, *rights):
-    site.redis.execute_command("ACL", "SETUSER", "app", "reset", "on", ">secret", *rights)
+    no_rights = ("reset", "resetchannels")  # On Redis 6.2, `reset` allows every channel.
+    site.redis.execute_command("ACL", "SETUSER", "app", *no_rights, "on", ">secret", *rights)
     return site.url.replace("//", "//app:secret@")

@@ -92,7 +92,7 @@ def test_other_passing_refusals_certainly_had_no_effect(error):
 
 
 def test_a_user_with_no_channel_dispatches_and_polls_and_does_not_keep_asking(site, make_site):
-    user = make_site("redis", QUEUE_REDIS_URL=url_for_user(site, "~*", "resetchannels", "+@all"))
+    user = make_site("redis", QUEUE_REDIS_URL=url_for_user(site, "~*", "+@all"))
     Say().dispatch()
     assert user.work() == ["done"]
     assert "&rq:fq:wake" in findings(user)["channel"].fix
