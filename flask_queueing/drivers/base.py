@@ -137,7 +137,8 @@ class Risk(NamedTuple):
 class Driver(ABC):
     """A store for jobs and records.
 
-    Every method may raise `StoreUnavailable`, and may be called from several threads.
+    Every method may be called from several threads. It raises `StoreUnavailable` in an outage, and
+    a plain `QueueError` if the store would refuse the same call again.
     """
 
     address: str  # for people; never holds a password

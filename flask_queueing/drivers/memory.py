@@ -68,7 +68,7 @@ class MemoryDriver(Driver):
 
     def poll(self) -> Poll:
         with self._lock:
-            heads = {queue: self._head(queue) for queue in self._waiting}
+            heads = {queue: self._head(queue) for queue in list(self._waiting)}
             waits = {queue: job.due - self.now() for queue, job in heads.items() if job}
             return Poll(waits, self.read([CONTROL]).get(CONTROL))
 
@@ -163,6 +163,7 @@ class MemoryDriver(Driver):
             if (job := self._jobs.get(job_id)) and (job.state, job.due) == ("queued", due):
                 return job
             heapq.heappop(heap)
+        del self._waiting[queue]  # Otherwise each poll would visit every queue there has ever been.
         return None
 
     def _store(self, job: StoredJob, label: str = "") -> StoredJob:

@@ -2,7 +2,7 @@
 
 from .cli import QueueCli
 from .processes import Process, is_alive
-from .servers import MariaDB, PostgreSQL, Redis, Server, free_port
+from .servers import MariaDB, PgBouncer, PostgreSQL, Redis, Server, free_port
 from .stores import SERVERS, STORES, Store, fresh_store
 from .waiting import wait_for
 
@@ -10,6 +10,7 @@ __all__ = [
     "SERVERS",
     "STORES",
     "MariaDB",
+    "PgBouncer",
     "PostgreSQL",
     "Process",
     "QueueCli",

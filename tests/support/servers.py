@@ -1,6 +1,7 @@
 import itertools
 import os
 import random
+import re
 import shutil
 import signal
 import socket
@@ -188,8 +189,51 @@ class PostgreSQL(Server):
             connection.execute(statement)
 
 
+class PgBouncer(Server):
+    """A pooler in front of a `PostgreSQL`, which prepares no statements for its clients."""
+
+    ready_message = "process up"
+
+    def __init__(self, postgresql, mode="transaction"):
+        super().__init__()
+        self.postgresql, self.mode = postgresql, mode
+
+    def in_front_of(self, url):
+        """The URL that reaches the same database through this pooler."""
+        return url.replace(f":{self.postgresql.port}/", f":{self.port}/")
+
+    @contextmanager
+    def database(self):
+        with self.postgresql.database() as url:
+            yield self.in_front_of(url)
+
+    def _install(self):
+        settings = [
+            "[databases]",
+            f"* = host=127.0.0.1 port={self.postgresql.port}",
+            "[pgbouncer]",
+            "listen_addr = 127.0.0.1",
+            f"listen_port = {self.port}",
+            "unix_socket_dir =",
+            "auth_type = trust",
+            "auth_file = users.txt",
+            f"pool_mode = {self.mode}",
+        ]
+        with self._spawn(find_program("pgbouncer"), "--version") as process:
+            process.wait()
+            version = re.search(r"(\d+)\.(\d+)", process.output).groups()
+        if tuple(map(int, version)) >= (1, 21):
+            settings.append("max_prepared_statements = 0")
+        (self.folder / "pgbouncer.ini").write_text("\n".join([*settings, ""]))
+        (self.folder / "users.txt").write_text('"postgres" ""\n')
+
+    def _command(self):
+        return [find_program("pgbouncer"), "pgbouncer.ini"]
+
+
 class MariaDB(Server):
     ready_message = "ready for connections"
+    program = None
 
     def _install(self):
         self._run(
@@ -200,7 +244,7 @@ class MariaDB(Server):
 
     def _command(self):
         return [
-            find_program("mariadbd"),
+            self.program or find_program("mariadbd"),
             *self._storage(),
             *("--bind-address=127.0.0.1", f"--port={self.port}", "--socket=socket"),
             *("--character-set-server=utf8mb4", "--max-connections=500"),
@@ -223,3 +267,23 @@ class MariaDB(Server):
             connection.cursor().execute(f"CREATE DATABASE {name}")
         # Never dropped: DROP would wait for any transaction that a test left open.
         yield f"mysql+pymysql://root@127.0.0.1:{self.port}/{name}"
+
+
+class MySQL(MariaDB):
+    """MySQL itself. `TEST_MYSQLD` is the path of its `mysqld`; see `scripts/test-matrix`."""
+
+    program = os.environ.get("TEST_MYSQLD")
+
+    def _install(self):
+        self._run(self.program, *self._storage(), "--initialize-insecure")
+        # Its own root may only come through the socket.
+        (self.folder / "init.sql").write_text(
+            "CREATE USER IF NOT EXISTS root@'127.0.0.1';\n"
+            "GRANT ALL ON *.* TO root@'127.0.0.1' WITH GRANT OPTION;\n"
+        )
+
+    def _command(self):
+        return [
+            *super()._command(),
+            *("--mysqlx=off", "--skip-log-bin", f"--init-file={self.folder / 'init.sql'}"),
+        ]

@@ -1,9 +1,13 @@
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 
-from .servers import MariaDB, PostgreSQL, Redis, Server
+from .servers import MariaDB, MySQL, PostgreSQL, Redis, Server
 
-SERVERS = {"postgresql": PostgreSQL, "mariadb": MariaDB, "redis": Redis}
+SERVERS = {
+    "postgresql": PostgreSQL,
+    "mariadb": MySQL if MySQL.program else MariaDB,
+    "redis": Redis,
+}
 STORES = ("sqlite", *SERVERS)
 
 

@@ -12,25 +12,22 @@ import sqlalchemy as sa
 
 Keys = Mapping[str, sa.ColumnElement[Any]]
 
+# Our statements name their schema, and no connection's map may send them elsewhere.
+AS_WRITTEN: Any = {"schema_translate_map": None}
+
 
 class Prepared:
     """An INSERT compiled once. Its values are plain, so they go to the driver as they are."""
 
     def __init__(self, insert: sa.Insert, columns: Sequence[str], engine: sa.Engine) -> None:
-        schemas = engine.get_execution_options().get("schema_translate_map")
-        compiled: Any = insert.compile(
-            engine,
-            column_keys=list(columns),
-            schema_translate_map=schemas,
-            render_schema_translate=bool(schemas),
-        )
+        compiled: Any = insert.compile(engine, column_keys=list(columns))
         self._sql = str(compiled)
         self._in_order = itemgetter(*compiled.positiontup) if compiled.positional else None
 
-    def __call__(self, connection: sa.Connection, rows: list[dict[str, Any]]) -> None:
-        connection.exec_driver_sql(
-            self._sql, list(map(self._in_order, rows)) if self._in_order else rows
-        )
+    def __call__(self, connection: sa.Connection, rows: list[dict[str, Any]]) -> int:
+        """Returns how many rows were inserted."""
+        parameters = list(map(self._in_order, rows)) if self._in_order else rows
+        return connection.exec_driver_sql(self._sql, parameters).rowcount
 
 
 class UpdateRows:
@@ -40,10 +37,12 @@ class UpdateRows:
         self._update = table.update().where(*(c == sa.bindparam(name) for name, c in keys.items()))
 
     def __call__(self, connection: sa.Connection, rows: list[dict[str, Any]]) -> None:
-        connection.execute(self._update, rows)
+        connection.execute(self._update, rows, execution_options=AS_WRITTEN)
 
 
 class _Arrays:
+    """A statement that takes an array for each column."""
+
     _statement: sa.Executable
 
     def _rows(self, columns: Keys) -> Any:
@@ -58,7 +57,7 @@ class _Arrays:
 
     def __call__(self, connection: sa.Connection, rows: list[dict[str, Any]]) -> None:
         arrays = {f"{name}s": [row[name] for row in rows] for name in self._names}
-        connection.execute(self._statement, arrays)
+        connection.execute(self._statement, arrays, execution_options=AS_WRITTEN)
 
 
 class InsertArrays(_Arrays):

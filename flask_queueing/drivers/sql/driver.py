@@ -14,7 +14,10 @@ from sqlalchemy.orm import Session
 from ...format.payload import encode
 from ...format.stored import NewJob, State, StoredJob
 from ...support.chunks import chunks
-from ..base import ENDED, KEPT, Driver, Poll, Transaction, matcher
+from ..base import ENDED, KEPT, Driver, Poll, Risk, Transaction, matcher
+from . import once
+from .dialects.sqlite import switch_to_wal
+from .home import Home, HomeFinder
 from .link import Link
 from .session import LONGEST_LIST, SqlSession
 from .statements import Statements, earliest_per_queue
@@ -29,14 +32,23 @@ _AFTER_ALL = "\U0010ffff"  # sorts after any text that could follow a prefix
 
 
 class SqlDriver(Driver):
-    """Keeps jobs and records in tables of one database, beside the app's own."""
+    """Keeps jobs and records in tables of one database, beside the app's own.
 
-    def __init__(self, engine: sa.Engine, tables: Tables) -> None:
+    `expects_jobs` says that this is where the app's jobs usually go. A SQLite file then enters WAL
+    mode at the app's first connection, because a read that is still open would block a dispatch.
+    Otherwise that waits until the file gets a job or a worker.
+    """
+
+    def __init__(self, engine: sa.Engine, tables: Tables, *, expects_jobs: bool = True) -> None:
         self.link = Link(engine)
         self.address = self.link.address
-        self.tables = tables
+        self.tables = tables  # as the app's metadata has them; see `tables_at_home`
         self.dialect = self.link.dialect
-        self._sql = Statements(tables, self.dialect, engine)
+        self._finder = HomeFinder(self.link, tables.jobs.schema)
+        self._found: tuple[Home, Statements] | None = None
+        self._needs_wal = engine.name == "sqlite" and not self.link.in_memory
+        if self._needs_wal and expects_jobs:
+            sa.event.listen(engine, "connect", lambda raw, _: switch_to_wal(raw, patience=5))
 
     def transact(self, work: Callable[[Transaction], T], within: sa.Connection | None = None) -> T:
         """With `within`, the change becomes part of the app's open transaction."""
@@ -50,6 +62,8 @@ class SqlDriver(Driver):
         return self._use(run, atomic=True, within=within)
 
     def push(self, jobs: Sequence[NewJob], within: sa.Connection | None = None) -> None:
+        if within is None:
+            self._use_wal()
         self._use(lambda session: session.push(jobs), atomic=len(jobs) > 1, within=within)
 
     def add_record(
@@ -59,7 +73,7 @@ class SqlDriver(Driver):
         return self._use(lambda session: session.add_record(key, encode(value), ttl), within=within)
 
     def poll(self) -> Poll:
-        rows = self._select(self._sql.poll, planned=True)
+        rows = self._select(self._sql().poll, planned=True)
         waits = {queue: wait for queue, wait, _ in rows if queue is not None}
         return Poll(waits, next((control for queue, _, control in rows if queue is None), None))
 
@@ -69,12 +83,12 @@ class SqlDriver(Driver):
         atomic = not dialect.updates_return_rows or (dialect.plans_by_statistics and limit > 1)
 
         def claim(connection: sa.Connection) -> list[StoredJob]:
-            return SqlSession(connection, self._sql, dialect).claim(queue, limit, token)
+            return SqlSession(connection, self._sql(connection), dialect).claim(queue, limit, token)
 
         return self.link.run(claim, atomic=atomic, repeatable=atomic)
 
     def claimed(self) -> dict[str, str]:
-        return dict(self._select(self._sql.claimed, planned=True))
+        return dict(self._select(self._sql().claimed, planned=True))
 
     def now(self) -> float:
         return self._use(SqlSession.now)
@@ -91,23 +105,23 @@ class SqlDriver(Driver):
             "most": limit or 2**31 - 1,
             "skip": offset,
         }
-        return dict(self._select(self._sql.scan[reverse], window))
+        return dict(self._select(self._sql().scan[reverse], window))
 
     def jobs(self, ids: Collection[str]) -> dict[str, StoredJob]:
         return self._use(lambda session: session.jobs(ids))
 
     def match(self, prefix: str, limit: int) -> list[str]:
-        job_id = self.tables.jobs.c.id
+        job_id = self._jobs.c.id
         query = sa.select(job_id).where(_starts_with(job_id, prefix)).limit(limit)
         return [found for (found,) in self._select(query)]
 
     def counts(self) -> dict[str, dict[State, int]]:
-        j = self.tables.jobs.c
+        j = self._jobs.c
         states: tuple[State, ...] = ("queued", "delayed", "running", *ENDED)
         query = sa.union_all(
             *(
                 sa.select(j.queue, sa.literal(state), sa.func.count())
-                .where(in_state(self.tables.jobs, self.dialect, state))
+                .where(in_state(self._jobs, self.dialect, state))
                 .group_by(j.queue)
                 for state in states
             )
@@ -118,11 +132,11 @@ class SqlDriver(Driver):
         return dict(counts)
 
     def counts_quickly(self) -> bool:
-        beyond = sa.select(self.tables.jobs.c.id).offset(_QUICK_COUNT).limit(1)
+        beyond = sa.select(self._jobs.c.id).offset(_QUICK_COUNT).limit(1)
         return not self._select(beyond)
 
     def labels(self, prefix: str) -> dict[str, int]:
-        label = self.tables.jobs.c.label
+        label = self._jobs.c.label
         query = sa.select(label, sa.func.count()).where(_starts_with(label, prefix)).group_by(label)
         return dict(self._select(query))
 
@@ -137,7 +151,7 @@ class SqlDriver(Driver):
         text: str = "",
         mark: tuple[int, str] | None = None,
     ) -> tuple[list[str], int]:
-        window = Window(self.tables.jobs, self.dialect, state, queue, label, titles=bool(text))
+        window = Window(self._jobs, self.dialect, state, queue, label, titles=bool(text))
         rows = self.link.run(
             lambda connection: window.read(connection, offset, limit, mark),
             atomic=self.dialect.plans_by_statistics,
@@ -146,13 +160,15 @@ class SqlDriver(Driver):
         return [row[0] for row in rows if not text or fits(*row)], len(rows)
 
     def glance(self, ids: Collection[str]) -> list[tuple[str, float]]:
-        j = self.tables.jobs.c
+        j = self._jobs.c
         query = sa.select(j.title, j.due).where(self.dialect.listed(j.id, "ids"))
         lists = chunks(ids, LONGEST_LIST)
         return [row for some in lists for row in self._select(query, {"ids": some}, planned=True)]
 
     def purge(self) -> bool:
-        jobs, records, clock = self.tables.jobs, self.tables.records, self.dialect.clock
+        self._use_wal()  # Each worker calls this, also one whose jobs are in Redis.
+        jobs, records, _ = self._sql().tables
+        clock = self.dialect.clock
         most = self._delete_some(records.c.name, records.c.expires <= clock)
         for state in KEPT:
             heads = earliest_per_queue(jobs, state, self.dialect)
@@ -163,27 +179,37 @@ class SqlDriver(Driver):
 
     def connection_of(self, session: Session) -> sa.Connection:
         """The connection that one of the app's sessions has to this database."""
-        return session.connection(bind_arguments={"bind": self.link.app_engine})
+        connection = session.connection(bind_arguments={"bind": self.link.app_engine})
+        if self.dialect.has_hints and isinstance(session.bind, sa.Connection):
+            self.link.hints.watch_next_commit(session, connection)
+        return connection
+
+    def tables_at_home(self, connection: sa.Connection) -> Tables:
+        """The tables that the queue really uses, with their schema. See `home.py`."""
+        return self._sql(connection).tables
 
     def insert_once(self, name: str, within: sa.Connection) -> bool:
-        with self.link.joining():
-            return within.execute(self._sql.insert_once, {"name": name}).rowcount == 1
+        with self.link.joining(within):
+            home, sql = self._find_home(within)
+            tenant = once.tenant_of(within, self.dialect, home, self.tables.once)
+            return once.insert_key(self.link, sql, tenant, name, within)
 
     def prune_once(self, age: float) -> int:
-        once, total = self.tables.once.c, 0
-        while deleted := self._delete_some(once.name, once.created < self.dialect.clock - age):
+        keys, total = self._sql().tables.once.c, 0
+        while deleted := self._delete_some(keys.name, keys.created < self.dialect.clock - age):
             total += deleted
         return total
 
     def listen(self, wake: Callable[[str], None], stop: threading.Event) -> None:
-        with self.link.connect() as connection:
-            raw: Any = connection.connection.dbapi_connection
-            connection.detach()  # It must not use up a place in the pool.
-            try:
-                self.dialect.listen(raw, wake, stop)
-            finally:
-                connection.invalidate()  # It may be dead, and then cannot be reset.
-                raw.close()
+        self._use_wal()
+        self.dialect.listen(self.link.connect, wake, stop)
+
+    def risks(self) -> list[Risk]:
+        schema = self._jobs.schema
+        try:
+            return self.dialect.risks(self.link.connect, schema)
+        except sa.exc.DBAPIError as error:
+            raise self.link.explain(error) from error
 
     def show_life(self, worker_id: str) -> None:
         if sign := self._sign(worker_id):
@@ -215,6 +241,34 @@ class SqlDriver(Driver):
             return ""
         return str(self._select(sa.text("PRAGMA database_list"))[0].file)
 
+    def _use_wal(self) -> None:
+        """If the file is locked just now, a later call makes the switch."""
+
+        def switch(connection: sa.Connection) -> bool:
+            return switch_to_wal(connection.connection.dbapi_connection, patience=0)
+
+        if self._needs_wal:
+            self._needs_wal = not self.link.run(switch)
+
+    @property
+    def _jobs(self) -> sa.Table:
+        return self._sql().tables.jobs
+
+    def _sql(self, connection: sa.Connection | None = None) -> Statements:
+        """The first call asks the database where the queue is, on `connection` if there is one."""
+        if connection is not None:
+            return self._find_home(connection)[1]
+        if self._found and self._found[0].is_certain:
+            return self._found[1]
+        return self.link.run(self._find_home)[1]
+
+    def _find_home(self, connection: sa.Connection) -> tuple[Home, Statements]:
+        if not (self._found and self._found[0].is_certain):
+            home = self._finder.find(connection)
+            tables = self.tables.in_schema(home.schema)
+            self._found = home, Statements(tables, self.dialect, self.link.app_engine)
+        return self._found
+
     def _use(
         self,
         work: Callable[[SqlSession], T],
@@ -223,11 +277,11 @@ class SqlDriver(Driver):
         within: sa.Connection | None = None,
     ) -> T:
         def run(connection: sa.Connection) -> T:
-            return work(SqlSession(connection, self._sql, self.dialect, locking=atomic))
+            return work(SqlSession(connection, self._sql(connection), self.dialect, locking=atomic))
 
         if within is None:
             return self.link.run(run, atomic=atomic)
-        with self.link.joining():
+        with self.link.joining(within):
             self.dialect.join(within)
             return run(within)
 

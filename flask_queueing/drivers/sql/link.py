@@ -1,95 +1,88 @@
-"""The queue's own connections to a database, and what their errors mean."""
+"""Running statements on the queue's own connections, and saying what their errors mean."""
 
-import os
 import re
-import threading
-import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
-from functools import partial
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import sqlalchemy as sa
 
 from ...errors import QueueError, SchemaError, StoreUnavailable, StoreUnreachable
 from .dialects import dialect_of
+from .dialects.base import Fault
+from .hints import HintSender
+from .pool import OwnPool
 from .tables import tolerate_existing
 
 T = TypeVar("T")
 
+_TRIES = 5
 _SCHEMA_FAULT = re.compile(
-    r"no such (table|column)|no column named|unknown column"
+    r"no such (table|column)|no column named|unknown (column|database)"
     r"|(relation|table|column) .* (does not|doesn't) exist",
     re.IGNORECASE,
 )
-_engines: "weakref.WeakSet[sa.Engine]" = weakref.WeakSet()
 
 
 class Link:
-    """Connections made the way the app makes its own, in a pool apart.
+    """The queue's way into one of the app's databases.
 
-    With one pool, requests that each hold a connection could all wait for a second one.
+    Its errors are `StoreUnavailable` only if waiting can help. Any other is a plain `QueueError`.
     """
 
     def __init__(self, app_engine: sa.Engine) -> None:
-        url = app_engine.url
         self.app_engine = app_engine
         self.dialect = dialect_of(app_engine)
-        self.address = url.set(query={}).render_as_string(hide_password=True)
-        self.in_memory = app_engine.name == "sqlite" and (url.database or ":memory:") == ":memory:"
-        if self.in_memory:
-            # The app's one connection is the database, so work inside what it has open.
-            self._begin, self._commit = "SAVEPOINT queue", "RELEASE queue"
-            self._rollback = ["ROLLBACK TO queue", self._commit]
-        else:
-            self._begin, self._commit, self._rollback = self.dialect.begin, "COMMIT", ["ROLLBACK"]
-        self._engine: sa.Engine | None = None
-        self._connecting = threading.local()
+        self.address = app_engine.url.set(query={}).render_as_string(hide_password=True)
+        self.hints = HintSender(self.dialect.hint)
+        self._pool = OwnPool(app_engine, self.dialect, self._watch)
+        self.in_memory = self._pool.in_memory
+        self._watch(app_engine.pool)
         self.dialect.prepare(app_engine)
-        sa.event.listen(app_engine, "before_execute", tolerate_existing)
-        sa.event.listen(app_engine, "do_connect", self._limit_waits)
-        sa.event.listen(app_engine, "engine_disposed", lambda _: self.close())
+        sa.event.listen(app_engine, "before_execute", tolerate_existing, retval=True)
 
     def run(
         self, work: Callable[[sa.Connection], T], *, atomic: bool = False, repeatable: bool = True
     ) -> T:
         """Run `work`, again after a deadlock or, if `repeatable`, after a stale connection."""
-        atomic = atomic or self.in_memory
-        for tries_left in reversed(range(5)):
-            may_have_applied = not repeatable
+        for attempt in range(1, _TRIES + 1):
             with self.connect() as connection:
+                control = self._pool.control_of(connection)
+                in_transaction = atomic or control.always
+                may_have_applied = not (repeatable or in_transaction)
                 try:
-                    if atomic:
-                        connection.exec_driver_sql(self._begin)
+                    _execute(connection, control.begin if in_transaction else ())
                     result = work(connection)
                     may_have_applied = True
-                    if atomic:
-                        connection.exec_driver_sql(self._commit)
+                    _execute(connection, control.commit if in_transaction else ())
                     connection.commit()
                     return result
                 except BaseException as error:
-                    if atomic and not connection.invalidated:
-                        with suppress(sa.exc.DBAPIError):
-                            for statement in self._rollback:
-                                connection.exec_driver_sql(statement)
+                    if in_transaction and not connection.invalidated:
+                        self._roll_back(connection, control.rollback)
                     if not isinstance(error, sa.exc.DBAPIError):
                         raise
-                    stale = (
-                        error.connection_invalidated and not may_have_applied and tries_left == 4
-                    )
-                    if not (tries_left and (stale or self.dialect.is_conflict(error.orig))):
-                        raise self.explain(error) from error
-        raise AssertionError
+                    failure, fault = error, self.dialect.fault(error)
+                    if fault in (Fault.READ_ONLY, Fault.TOO_LARGE):
+                        connection.invalidate()
+            was_stale = failure.connection_invalidated and not may_have_applied and attempt == 1
+            if not (was_stale or fault is Fault.CONFLICT):
+                break
+        raise self.explain(failure) from failure
 
     def connect(self) -> sa.Connection:
-        self._connecting.now = True
+        with self._reaching():
+            return self._pool.connect()
+
+    @contextmanager
+    def new_connection(self, *, with_checkout_listeners: bool) -> Iterator[sa.Connection]:
+        """A connection that nothing has used before, and nothing will use again."""
+        engine = self._pool.new_engine(with_checkout_listeners=with_checkout_listeners)
         try:
-            self._engine = self._engine or self._make_engine()
-            return self._engine.connect()
-        except (sa.exc.DBAPIError, sa.exc.TimeoutError) as error:
-            raise StoreUnreachable(self._unavailable(error)) from error
+            with self._reaching(), self._pool.connect(engine) as connection:
+                yield connection
         finally:
-            self._connecting.now = False
+            engine.dispose()
 
     def explain(self, error: sa.exc.DBAPIError) -> QueueError:
         if _SCHEMA_FAULT.search(str(error.orig)):
@@ -97,79 +90,72 @@ class Link:
                 f"The queue's tables are missing from {self.address}, or out of date. "
                 "Run `flask queue migrate`."
             )
-        if isinstance(error, sa.exc.DataError | sa.exc.IntegrityError):
-            return QueueError(f"The database refused a value: {first_line(error)}")
-        return StoreUnavailable(self._unavailable(error))
+        if limit := self._size_limit_passed(error):
+            return QueueError(
+                f"The database at {self.address} refused a statement that is larger than {limit}. "
+                "Store less in the job, or raise that limit."
+            )
+        is_refusal = self.dialect.fault(error) in (Fault.REFUSAL, Fault.TOO_LARGE)
+        if error.connection_invalidated or not is_refusal:
+            return StoreUnavailable(self.unavailable(first_line(error)))
+        return QueueError(
+            f"The database at {self.address} refused a statement ({first_line(error)}). "
+            "Check that the app may write to the queue's tables, and that they take this value."
+        )
+
+    def unavailable(self, reason: str) -> str:
+        return (
+            f"The database at {self.address} is not available ({reason}). "
+            "Check that it is running and not locked, and check SQLALCHEMY_DATABASE_URI."
+        )
 
     @contextmanager
-    def joining(self) -> Iterator[None]:
+    def joining(self, within: sa.Connection) -> Iterator[None]:
         """Around statements that run in the app's own transaction."""
         try:
             yield
         except sa.exc.DBAPIError as error:
             error.hide_parameters = True  # They hold the job's arguments.
-            if self.dialect.is_conflict(error.orig):
+            fault = self.dialect.fault(error)
+            if fault is Fault.CONFLICT:
                 raise  # The app may have its own way of trying again.
+            if fault is Fault.TOO_LARGE:
+                within.invalidate()  # Otherwise the app's rollback would fail, and hide this error.
             raise self.explain(error) from error
 
     def close(self) -> None:
-        if self._engine is not None:
-            self._engine.dispose()
+        self._pool.close()
 
-    def _make_engine(self) -> sa.Engine:
-        """On first use, so that it has the listeners that the app adds after `init_app`."""
-        app = self.app_engine
-        pool: sa.Pool
-        if self.in_memory:
-            pool = sa.NullPool(partial(_Borrowed, app))  # type: ignore[arg-type]
-        else:
-            pool = app.pool.recreate()
-            # `run` leaves nothing to roll back.
-            pool._reset_on_return = sa.pool.reset_none  # noqa: SLF001
-            sa.event.listen(pool, "connect", self._use_autocommit)
-        engine = sa.Engine(pool, app.dialect, app.url, hide_parameters=True)
-        engine.update_execution_options(**app.get_execution_options())
-        weakref.finalize(self, _dispose, engine, os.getpid())
-        _engines.add(engine)
-        return engine
+    def _watch(self, pool: sa.Pool) -> None:
+        if self.dialect.has_hints:
+            self.hints.watch(pool)
 
-    def _unavailable(self, error: Exception) -> str:
-        return (
-            f"The database at {self.address} is not available ({first_line(error)}). "
-            "Check that it is running and not locked, and check SQLALCHEMY_DATABASE_URI."
-        )
+    def _roll_back(self, connection: sa.Connection, statements: Iterable[str]) -> None:
+        try:
+            _execute(connection, statements)
+        except sa.exc.DBAPIError:
+            if not self.in_memory:
+                connection.invalidate()  # Nobody knows what state it is in.
 
-    def _limit_waits(self, dialect: Any, record: Any, args: Any, params: dict[str, Any]) -> Any:
-        if getattr(self._connecting, "now", False) and self.dialect.connect_args:
-            return dialect.connect(*args, **{**self.dialect.connect_args, **params})
+    def _size_limit_passed(self, error: sa.exc.DBAPIError) -> str | None:
+        with suppress(StoreUnreachable, sa.exc.DBAPIError):  # Then it is a real outage.
+            return self.dialect.size_limit_passed(error, self.connect)
         return None
 
-    def _use_autocommit(self, raw: Any, record: Any) -> None:
-        """One statement is then one round trip. `run` opens transactions by hand."""
-        self.app_engine.dialect.do_commit(raw)
-        if getattr(raw, "autocommit", None) is False and self.app_engine.name == "sqlite":
-            raw.autocommit = True  # Python 3.12's switch overrides the one below.
-        self.app_engine.dialect.set_isolation_level(raw, "AUTOCOMMIT")
-        for statement in self.dialect.on_connect:
-            with raw.cursor() as cursor:
-                cursor.execute(statement)
-
-
-class _Borrowed:
-    """The connection of an engine's `StaticPool`, whose transaction is not ours to end."""
-
-    def __init__(self, engine: Any) -> None:
-        self.cursor = engine.pool.connection.dbapi_connection.cursor
-
-    def commit(self) -> None: ...
-    def rollback(self) -> None: ...
-    def close(self) -> None: ...
+    @contextmanager
+    def _reaching(self) -> Iterator[None]:
+        try:
+            yield
+        except (sa.exc.DBAPIError, sa.exc.TimeoutError) as error:
+            raise StoreUnreachable(self.unavailable(first_line(error))) from error
 
 
 def is_outage(error: BaseException) -> bool:
     """Whether a store, or the app's database, went away or could not be reached."""
     if isinstance(error, sa.exc.DBAPIError):
-        return error.connection_invalidated or error.statement is None
+        # Connecting and committing have no statement. A commit can also break a constraint.
+        is_operational = isinstance(error, sa.exc.OperationalError | sa.exc.InterfaceError)
+        return error.connection_invalidated or (error.statement is None and is_operational)
     return isinstance(error, StoreUnavailable) and not isinstance(error, SchemaError)
 
 
@@ -177,14 +163,6 @@ def first_line(error: Exception) -> str:
     return str(getattr(error, "orig", error)).strip().partition("\n")[0]
 
 
-def _dispose(engine: sa.Engine, pid: int) -> None:
-    engine.dispose(close=os.getpid() == pid)
-
-
-def _forget_inherited_connections() -> None:
-    for engine in _engines:
-        engine.dispose(close=False)
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_forget_inherited_connections)
+def _execute(connection: sa.Connection, statements: Iterable[str]) -> None:
+    for statement in statements:
+        connection.exec_driver_sql(statement)

@@ -1,25 +1,25 @@
 """Creating and upgrading the tables, and telling whether they fit this code."""
 
-import zlib
 from typing import Any
 
 import sqlalchemy as sa
-from sqlalchemy.schema import CreateColumn, CreateIndex, CreateTable
+from sqlalchemy.schema import CreateColumn, CreateIndex, CreateSchema, CreateTable
 
 from ...errors import SchemaError
 from .driver import SqlDriver
-from .tables import Tables, tolerate_existing
+from .tables import Tables
 
 VERSION = 1
 _KEY = "schema"  # absent where `create_all` or Alembic made the tables
-_LOCK = zlib.crc32(b"flask_queueing.migrate")
 
 Part = sa.Table | sa.Column[Any] | sa.Index
 
 
 def missing_parts(driver: SqlDriver, *, indexes: bool = False) -> list[str]:
     """What this code needs and the database lacks. Without an index it works, but slowly."""
-    parts = driver.link.run(lambda connection: _compare(connection, driver.tables))
+    parts = driver.link.run(
+        lambda connection: _compare(connection, driver.tables_at_home(connection))
+    )
     return [_name(part) for part in parts if indexes or not isinstance(part, sa.Index)]
 
 
@@ -36,17 +36,19 @@ def migrate(driver: SqlDriver) -> list[str]:
     """Create what is missing, and return its names. Several processes may do so at once."""
 
     def create(connection: sa.Connection) -> list[str]:
-        if connection.dialect.name == "postgresql":  # Its IF NOT EXISTS loses a race.
-            connection.execute(sa.select(sa.func.pg_advisory_xact_lock(_LOCK)))
-        parts = _compare(connection, driver.tables)
-        # Releases only ever add columns that may be null.
-        if alien := [_name(p) for p in parts if isinstance(p, sa.Column) and not p.nullable]:
-            raise SchemaError(
-                f"{driver.address} has a table that is not the queue's: it lacks "
-                f"{', '.join(alien)}. Rename that table."
-            )
-        for part in parts:
-            _create(connection, part)
+        tables = driver.tables_at_home(connection)
+        with driver.dialect.migrating(connection):
+            parts = _compare(connection, tables)
+            # Releases only ever add columns that may be null.
+            if alien := [_name(p) for p in parts if isinstance(p, sa.Column) and not p.nullable]:
+                raise SchemaError(
+                    f"{driver.address} has a table that is not the queue's: it lacks "
+                    f"{', '.join(alien)}. Rename that table."
+                )
+            if parts and driver.dialect.has_schemas:
+                _create_schema(connection, tables.jobs.schema)
+            for part in parts:
+                _create(connection, part)
         return list(map(_name, parts))
 
     created = driver.link.run(create, atomic=True)
@@ -71,21 +73,25 @@ def _compare(connection: sa.Connection, tables: Tables) -> list[Part]:
     return missing
 
 
+def _create_schema(connection: sa.Connection, name: str | None) -> None:
+    """The app's metadata may name a schema that only stands in for those of its tenants."""
+    if name is not None and not sa.inspect(connection).has_schema(name):
+        connection.execute(CreateSchema(name))
+
+
 def _create(connection: sa.Connection, part: Part) -> None:
     if isinstance(part, sa.Column):
         table = connection.dialect.identifier_preparer.format_table(part.table)
         column = CreateColumn(part).compile(connection)
         connection.exec_driver_sql(f"ALTER TABLE {table} ADD COLUMN {column}")
         return
-    statements: list[CreateTable | CreateIndex] = (
-        [CreateTable(part), *map(CreateIndex, part.indexes)]
-        if isinstance(part, sa.Table)
-        else [CreateIndex(part)]
-    )
-    for statement in statements:
-        tolerate_existing(connection, statement)
-        connection.execute(statement)
+    if isinstance(part, sa.Index):
+        connection.execute(CreateIndex(part))
+        return
+    connection.execute(CreateTable(part))
+    for index in part.indexes:
+        connection.execute(CreateIndex(index))
 
 
 def _name(part: Part) -> str:
-    return str(part if isinstance(part, sa.Column) else part.name)
+    return f"{part.table.name}.{part.name}" if isinstance(part, sa.Column) else str(part.name)

@@ -3,7 +3,7 @@
 import time
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from operator import itemgetter
 from typing import Any
 
@@ -14,7 +14,9 @@ from ...format.presence import CONTROL
 from ...format.stored import NewJob, StoredJob
 from ...support.chunks import chunks
 from ..base import KEPT, Change, Move
+from .bulk import AS_WRITTEN
 from .dialects import Dialect
+from .hints import leave_hint
 from .statements import Statements
 from .tables import WAITING, stored_state
 
@@ -30,7 +32,7 @@ class SqlSession:
         self, connection: sa.Connection, sql: Statements, dialect: Dialect, *, locking: bool = False
     ) -> None:
         self._connection = connection
-        self._execute = connection.execute
+        self._execute = partial(connection.execute, execution_options=AS_WRITTEN)
         self._dialect = dialect
         self._sql = sql
         self._locking = locking and dialect.locks_rows
@@ -85,17 +87,19 @@ class SqlSession:
         size = sum(len(job.payload) for job in jobs)
         if self._sql.insert_one and (len(jobs) == 1 or size > _LARGE * len(jobs)):
             for job in jobs:
-                self._sql.insert_one(self._connection, [_row(job, "delay", 0)])
-        elif jobs:
+                self._sql.insert_one(self._connection, [_row(job) | {"delay": job.delay}])
+        else:
             for some in chunks(jobs, _ROWS_PER_INSERT):
-                self._sql.insert_many(
-                    self._connection, [_row(job, "due", self._now) for job in some]
-                )
-            self._notify()
+                rows = [_row(job) | {"due": self._now + job.delay} for job in some]
+                self._sql.insert_many(self._connection, rows)
+        if jobs:
+            self._hint(jobs[0].queue if len(jobs) == 1 else "")
 
     def add_record(self, key: str, value: bytes, ttl: float | None) -> bool:
-        row = {"name": key, "value": value, "ttl": ttl}
-        return self._execute(self._sql.add_record, row).rowcount == 1
+        row: dict[str, Any] = {"name": key, "value": value, "ttl": ttl}
+        if not self._dialect.has_own_clock:
+            row["clock"] = time.time()
+        return self._sql.add_record(self._connection, [row]) == 1
 
     def apply(self, change: Change) -> None:
         self._write_records(change)
@@ -117,7 +121,7 @@ class SqlSession:
         woke = [self._wake(label, count) for label, count in change.wakes]
         queued = any(move.state == "queued" for move in change.moves)
         if queued or any(woke) or CONTROL in change.records:
-            self._notify()
+            self._hint(urgent=CONTROL in change.records)
 
     def _write_records(self, change: Change) -> None:
         erased, written = [], []
@@ -152,12 +156,12 @@ class SqlSession:
             self._execute(self._sql.wake, {"ids": ids})
         return bool(ids)
 
-    def _notify(self) -> None:
-        if self._sql.notify is not None:
-            self._execute(self._sql.notify)
+    def _hint(self, queue: str = "", *, urgent: bool = False) -> None:
+        if self._dialect.has_hints:
+            leave_hint(self._connection, queue, urgent=urgent)
 
 
-def _row(job: NewJob, time_field: str, base: float) -> dict[str, Any]:
+def _row(job: NewJob) -> dict[str, Any]:
     return {
         "id": job.id,
         "queue": job.queue,
@@ -165,7 +169,6 @@ def _row(job: NewJob, time_field: str, base: float) -> dict[str, Any]:
         "token": job.token,
         "title": job.title,
         "payload": bytes(job.payload),
-        time_field: base + job.delay,
     }
 
 

@@ -13,6 +13,7 @@ class Statements:
     """Each statement is built here once, because building one costs more than running it."""
 
     def __init__(self, tables: Tables, dialect: Dialect, engine: sa.Engine) -> None:
+        self.tables = tables
         jobs, records, clock = tables.jobs, tables.records, dialect.clock
         j, r = jobs.c, records.c
         owned = j.token == sa.bindparam("owner")
@@ -20,18 +21,13 @@ class Statements:
         by_ids, by_names = dialect.listed(j.id, "ids"), dialect.listed(r.name, "names")
 
         self.now = sa.select(clock)
-        self.notify = None
-        if dialect.notify:
-            self.notify = sa.select(dialect.notify(sa.literal_column("''")))
 
         columns = ["id", "queue", "state", "token", "title", "payload"]
         insert = dialect.insert_if_absent(jobs)
         many = InsertArrays if dialect.has_arrays else Prepared
         self.insert_many = many(insert, [*columns, "due"], engine)
-        # With the clock and the hint in the statement, one job is one round trip.
+        # With the clock in the statement, one job is one round trip.
         insert = insert.values(due=clock + sa.bindparam("delay", type_=sa.Double))
-        if dialect.notify:
-            insert = insert.returning(dialect.notify(j.queue))
         self.insert_one = Prepared(insert, columns, engine) if dialect.has_own_clock else None
 
         first_due = (
@@ -79,11 +75,9 @@ class Statements:
         # A row that does not exist cannot be locked, so an expired one is put in its place.
         self.reserve = many(dialect.upsert(records, "name"), r.keys(), engine)
         self.write = many(dialect.upsert(records, "value", "expires"), r.keys(), engine)
-        self.add_record = (
-            dialect.insert_if_absent(records)
-            .values(expires=clock + sa.bindparam("ttl", type_=sa.Double))
-            .execution_options(preserve_rowcount=True)
-        )
+        expires = clock + sa.bindparam("ttl", type_=sa.Double)
+        add_record = dialect.insert_if_absent(records).values(expires=expires)
+        self.add_record = Prepared(add_record, ["name", "value"], engine)
         self.erase = records.delete().where(by_names)
         scan = (
             sa.select(r.name, r.value)
@@ -93,17 +87,18 @@ class Statements:
         )
         self.scan = {False: scan.order_by(r.name), True: scan.order_by(r.name.desc())}
 
-        self.insert_once = (
-            dialect.insert_if_absent(tables.once)
-            .values(created=clock)
-            .execution_options(preserve_rowcount=True)
-        )
+        self.insert_once = insert_once(tables.once, dialect)
 
         heads = earliest_per_queue(jobs, WAITING, dialect)
         self.poll = sa.union_all(
             sa.select(heads.c.queue, heads.c.due - clock, sa.type_coerce(sa.null(), r.value.type)),
             sa.select(sa.null(), sa.null(), r.value).where(r.name == CONTROL),
         )
+
+
+def insert_once(once: sa.Table, dialect: Dialect) -> sa.Insert:
+    insert = dialect.insert_if_absent(once).values(created=dialect.clock)
+    return insert.execution_options(preserve_rowcount=True)
 
 
 def earliest_per_queue(jobs: sa.Table, state: str, dialect: Dialect) -> sa.Subquery:

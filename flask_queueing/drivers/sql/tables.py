@@ -15,9 +15,16 @@ def stored_state(state: str) -> str:
 
 
 class Tables(NamedTuple):
+    """The queue's three tables, on one metadata."""
+
     jobs: sa.Table
     records: sa.Table
     once: sa.Table
+
+    def in_schema(self, schema: Any) -> "Tables":
+        """Copies that name their schema, and that the app's metadata knows nothing of."""
+        metadata = sa.MetaData(naming_convention=self.jobs.metadata.naming_convention)
+        return Tables(*(table.to_metadata(metadata, schema=schema) for table in self))
 
 
 def _name(length: int) -> sa.String:
@@ -84,11 +91,24 @@ def define_tables(metadata: sa.MetaData) -> Tables:
     )
 
 
-def tolerate_existing(connection: sa.Connection, statement: Any, *_: Any) -> None:
-    """Let an Alembic revision that creates our tables run after `flask queue migrate` has."""
+def tolerate_existing(
+    connection: sa.Connection, statement: Any, multiparams: Any, params: Any, _: Any
+) -> tuple[Any, Any, Any]:
+    """Let an Alembic revision that creates our tables run after `flask queue migrate` has.
+
+    This is a `before_execute` listener.
+    """
     if isinstance(statement, CreateTable):
         statement.if_not_exists |= statement.element.name in NAMES
-    elif isinstance(statement, CreateIndex) and statement.element.table is not None:
+    elif isinstance(statement, CreateIndex):
+        index, table = statement.element, statement.element.table
+        if table is None or table.name not in NAMES:
+            return statement, multiparams, params
+        if getattr(connection.dialect, "is_mariadb", True):
+            statement.if_not_exists = True
         # MySQL itself has no CREATE INDEX IF NOT EXISTS.
-        supported = getattr(connection.dialect, "is_mariadb", True)
-        statement.if_not_exists |= supported and statement.element.table.name in NAMES
+        elif sa.inspect(connection).has_index(
+            table.name, str(index.name), connection.schema_for_object(table)
+        ):
+            statement = sa.DDL("DO 0")  # type: ignore[no-untyped-call]
+    return statement, multiparams, params

@@ -1,0 +1,247 @@
+"""PostgreSQL, through psycopg 3 or psycopg2."""
+
+import selectors
+import threading
+import time
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import sqlalchemy as sa
+from sqlalchemy.dialects import postgresql
+
+from ...base import Risk
+from ..hints import QUIET_TIME
+from . import pgbouncer
+from .base import (
+    LONGEST_LOCK_WAIT,
+    LONGEST_PAUSE,
+    Connect,
+    Control,
+    Dialect,
+    Fault,
+    Outlook,
+    outside_the_pool,
+    run_raw,
+    size_of,
+)
+
+_CHANNEL = "flask_queueing"
+# A hint may be lost, so its commit does not wait for the disk.
+_HINT = f"SELECT set_config('synchronous_commit', 'off', true), pg_notify('{_CHANNEL}', %s)"
+_MIGRATION_LOCK = zlib.crc32(b"flask_queueing.migrate")
+_LARGEST_MESSAGE = 2**30 - 1
+_UNREACHABLE_THRESHOLD = 2**30  # psycopg 3 prepares a statement after so many runs.
+
+# These are SQLSTATE codes, or the classes that they begin with.
+_CONFLICTS = ("40001", "40P01")
+_READ_ONLY = "25006"
+_OUTAGES = (
+    "08",  # The connection broke, or a pooler has none to give.
+    "25P03",  # The server has ended a transaction that sat idle,
+    "25P04",  # or one that took too long.
+    "40",  # It has rolled the transaction back.
+    "53",  # It is out of disk, memory or connections.
+    "55006",  # A table is in use,
+    "55P03",  # or a lock wait has timed out.
+    "57",  # It is starting or stopping, or the statement was cancelled.
+    "58",  # Its disk is failing.
+)
+
+# Keys in a connection's notes
+_THRESHOLD = "flask_queueing.prepare_threshold"  # as the app has configured psycopg 3
+_POOLED = "flask_queueing.pooled"
+
+_OUTLOOK = """
+    SELECT
+        (SELECT nspname FROM pg_namespace WHERE oid =
+            (SELECT relnamespace FROM pg_class WHERE oid = to_regclass('queue_jobs'))),
+        current_schema(),
+        source NOT IN ('client', 'session') AND current_user = session_user
+    FROM pg_settings WHERE name = 'search_path'
+"""
+_READABLE_QUEUES = """
+    SELECT nspname FROM pg_class JOIN pg_namespace ON pg_namespace.oid = relnamespace
+    WHERE relname IN ('queue_jobs', 'queue_records') AND relkind = 'r'
+        AND has_schema_privilege(relnamespace, 'USAGE')
+        AND has_table_privilege(pg_class.oid, 'SELECT')
+    GROUP BY nspname HAVING count(*) = 2 ORDER BY nspname
+"""
+
+
+class Postgres(Dialect):
+    """Behind a pooler, the queue's own connections leave nothing on a server connection."""
+
+    clock = sa.literal_column("date_part('epoch', statement_timestamp())", sa.Double)
+    plans_by_statistics = True
+    has_arrays = True
+    _insert = staticmethod(postgresql.insert)
+
+    def __init__(self, driver: str) -> None:
+        self._is_psycopg3 = driver == "psycopg"
+        if driver in ("psycopg", "psycopg2"):
+            self.has_hints = True
+            self.connect_args = {
+                "connect_timeout": 3,
+                "keepalives_idle": 5,
+                "keepalives_interval": 2,
+                "tcp_user_timeout": 10_000,
+            }
+
+    def listed(self, column: sa.ColumnElement[str], name: str) -> sa.ColumnElement[bool]:
+        # One array makes one statement, which the server can prepare, for lists of any length.
+        return column == sa.any_(sa.bindparam(name, type_=postgresql.ARRAY(sa.Text)))
+
+    def among(self, column: sa.ColumnElement[str], query: Any) -> sa.ColumnElement[bool]:
+        # As a plain IN, the subquery could run again for each row, and pass its LIMIT.
+        return column == sa.any_(sa.func.array(query.scalar_subquery()))
+
+    def before_the_app_sets_up(self, raw: Any, notes: dict[str, Any]) -> None:
+        if self._is_psycopg3:  # It must prepare nothing until we know that there is no pooler.
+            notes[_THRESHOLD], raw.prepare_threshold = raw.prepare_threshold, _UNREACHABLE_THRESHOLD
+
+    def set_up(self, raw: Any, notes: dict[str, Any]) -> Control:
+        if self._is_psycopg3:
+            # One of the app's listeners may have chosen a threshold meanwhile.
+            if raw.prepare_threshold != _UNREACHABLE_THRESHOLD:
+                notes[_THRESHOLD] = raw.prepare_threshold
+            raw.prepare_threshold = None
+        notes[_POOLED] = pooled = pgbouncer.is_pooled(raw)
+        version = int(run_raw(raw, "SHOW server_version_num")[0]) // 10_000
+        limits = [
+            f"lock_timeout = '{LONGEST_LOCK_WAIT}s'",
+            f"idle_in_transaction_session_timeout = '{LONGEST_PAUSE}s'",
+        ]
+        # A queue's size swings far faster than its statistics, so hold the planner to the indexes.
+        planning = ["enable_seqscan = off", "enable_bitmapscan = off"]
+        if version >= 11:
+            planning.append("jit = off")
+        if pooled:
+            return Control((_begin_with(planning + limits),), always=True)
+        if version >= 12:  # This is for a client that vanishes while the server sends it rows.
+            limits.append(f"tcp_user_timeout = '{LONGEST_PAUSE}s'")
+        run_raw(raw, "; ".join(f"SET {limit}" for limit in limits))
+        if notes.get(_THRESHOLD) is not None:
+            # At 0, psycopg would try to prepare our BEGIN, which is several statements.
+            raw.prepare_threshold = max(notes[_THRESHOLD], 1)
+        return Control((_begin_with(planning),))
+
+    @contextmanager
+    def migrating(self, connection: sa.Connection) -> Iterator[None]:
+        # Asking again and again escapes `lock_timeout`, which another migration may outlast.
+        while not connection.scalar(sa.select(sa.func.pg_try_advisory_xact_lock(_MIGRATION_LOCK))):
+            time.sleep(0.05)
+        yield
+
+    def outlook(self, connection: sa.Connection) -> Outlook:
+        return Outlook(*connection.exec_driver_sql(_OUTLOOK).one())
+
+    def fresh_outlook(self, connection: sa.Connection) -> Outlook:
+        if connection.info[_POOLED]:
+            # The server connection may still have the path that another client gave it.
+            connection.exec_driver_sql("BEGIN; SET LOCAL search_path TO DEFAULT")
+            by_default = self.outlook(connection)
+            connection.exec_driver_sql("COMMIT")
+            if by_default.found_in:
+                return by_default
+        return self.outlook(connection)
+
+    def current_schema(self, connection: sa.Connection) -> str | None:
+        return connection.exec_driver_sql("SELECT current_schema").scalar()
+
+    def fault(self, error: sa.exc.DBAPIError) -> Fault:
+        code = getattr(error.orig, "sqlstate", None) or getattr(error.orig, "pgcode", None)
+        if code is None:  # It does not come from the server.
+            is_lost = isinstance(error, sa.exc.OperationalError | sa.exc.InterfaceError)
+            return Fault.OUTAGE if is_lost else Fault.REFUSAL
+        if code in _CONFLICTS:
+            return Fault.CONFLICT
+        if code == _READ_ONLY:
+            return Fault.READ_ONLY
+        return Fault.OUTAGE if code.startswith(_OUTAGES) else Fault.REFUSAL
+
+    def size_limit_passed(self, error: sa.exc.DBAPIError, connect: Connect) -> str | None:
+        return "PostgreSQL's limit of 1 GB" if size_of(error.params) > _LARGEST_MESSAGE else None
+
+    def hint(self, raw: Any, queue: str) -> None:
+        if not self._is_psycopg3:
+            run_raw(raw, _HINT, queue)
+            raw.commit()
+            return
+        usual, raw.autocommit = raw.autocommit, True  # This saves the trips for BEGIN and COMMIT.
+        raw.execute(_HINT, (queue,), prepare=False)
+        raw.autocommit = usual
+
+    def listen(self, connect: Connect, wake: Callable[[str], None], stop: threading.Event) -> None:
+        if self.has_hints:
+            with outside_the_pool(connect) as raw:
+                if not pgbouncer.shares_its_server(raw, connect):
+                    self._pass_hints_on(raw, wake, stop)
+        stop.wait()
+
+    def risks(self, connect: Connect, schema: str | None) -> list[Risk]:
+        return [*self._pooler_risks(connect), *_stray_jobs(connect, schema)]
+
+    def _pass_hints_on(self, raw: Any, wake: Callable[[str], None], stop: threading.Event) -> None:
+        run_raw(raw, f"LISTEN {_CHANNEL}")
+        wake("")
+        has_heard = False
+        while not stop.is_set():
+            queues = self._receive(raw, timeout=QUIET_TIME if has_heard else 1)
+            for queue in queues:
+                wake(queue)
+            if has_heard and not queues:
+                wake("")  # for the jobs that their sender has committed in its quiet time
+            has_heard = bool(queues)
+
+    def _receive(self, raw: Any, timeout: float) -> list[str]:
+        """Wait for hints, and return the queues that they name."""
+        if self._is_psycopg3:
+            return [notice.payload for notice in raw.notifies(timeout=timeout, stop_after=1)]
+        deadline = time.monotonic() + timeout
+        with selectors.DefaultSelector() as selector:
+            selector.register(raw, selectors.EVENT_READ)
+            while not raw.notifies and selector.select(deadline - time.monotonic()):
+                raw.poll()
+        queues = [notice.payload for notice in raw.notifies]
+        raw.notifies.clear()
+        return queues
+
+    def _pooler_risks(self, connect: Connect) -> Iterator[Risk]:
+        with connect() as connection:
+            app_prepares = connection.info.get(_THRESHOLD) is not None
+            raw = connection.connection.dbapi_connection
+            if not (app_prepares and pgbouncer.shares_its_server(raw, connect)):
+                return
+            if pgbouncer.tracks_prepared_statements(raw):
+                return
+        yield Risk(
+            "pooler",
+            "The app's connections prepare statements behind a pooler in transaction mode, "
+            "so its queries and its jobs will fail at random.",
+            'Add "connect_args": {"prepare_threshold": None} to SQLALCHEMY_ENGINE_OPTIONS, '
+            "or set max_prepared_statements in PgBouncer 1.21 or later.",
+        )
+
+
+def _begin_with(settings: list[str]) -> str:
+    return "; SET LOCAL ".join(["BEGIN ISOLATION LEVEL READ COMMITTED", *settings])
+
+
+def _stray_jobs(connect: Connect, home: str | None) -> Iterator[Risk]:
+    """Version 0.1.0 stored a job in a tenant's copy of the tables, where no worker looks."""
+    with connect() as connection:
+        for schema in connection.exec_driver_sql(_READABLE_QUEUES).scalars().all():
+            jobs = sa.table("queue_jobs", schema=schema)
+            records = sa.table("queue_records", sa.column("name"), schema=schema)
+            # A queue that has been migrated or worked on belongs to another app.
+            is_in_use = sa.exists().where(records.c.name.in_(["schema", "pulse"]))
+            count = sa.select(sa.func.count()).select_from(jobs).where(~is_in_use)
+            if schema != home and (stray := connection.scalar(count)):
+                yield Risk(
+                    "stray-jobs",
+                    f"{schema}.queue_jobs holds jobs that no worker looks for: {stray}.",
+                    f'Move them: WITH moved AS (DELETE FROM "{schema}".queue_jobs RETURNING *) '
+                    f'INSERT INTO "{home}".queue_jobs SELECT * FROM moved',
+                )
