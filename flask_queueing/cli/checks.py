@@ -5,6 +5,7 @@ import socket
 import click
 
 from ..admin.admin import Admin
+from ..admin.presence import live_workers
 from ..app.runtime import current_runtime
 from ..errors import QueueError
 from ..support.text import plural
@@ -22,7 +23,7 @@ from .printing import print_json, say
 def health(
     connection: str | None, queues: list[str], local: bool, store_only: bool, as_json: bool
 ) -> None:
-    """Probe the store and the workers. The exit code is 1 unless both are alive."""
+    """Probe the store and the workers. The exit code is 1 unless jobs can run."""
     try:
         message = _probe(connection, queues, local=local, store_only=store_only)
     except QueueError as error:
@@ -38,14 +39,18 @@ def _probe(connection: str | None, queues: list[str], *, local: bool, store_only
     if admin.connection.runs_inline:
         return f"Healthy: the {connection} connection needs no store and no worker."
     admin.connection.check_tables()
-    workers = [worker for worker in admin.workers() if not local or worker.host == host]
+    present = [worker for worker in live_workers(admin) if not local or worker.host == host]
+    workers = [worker for worker in present if worker.takes_jobs]
     unserved = [queue for queue in queues if not any(w.serves(queue) for w in workers)]
     if not store_only and (unserved or not workers):
         names = ",".join(unserved)
-        raise QueueError(
-            f"No worker{f' on {host}' if local else ''} is serving {names or connection}. "
-            f"Start `flask queue work {connection}{f' --queue {names}' if names else ''}`."
-        )
+        advice = f"Start `flask queue work {connection}{f' --queue {names}' if names else ''}`."
+        for worker in present:
+            if not worker.takes_jobs and (not unserved or any(map(worker.serves, unserved))):
+                reason = worker.problem or "It is starting or stopping."
+                advice = f"Worker {worker.id} takes no jobs. {reason}"
+        where = f" on {host}" if local else ""
+        raise QueueError(f"No worker{where} is serving {names or connection}. {advice}")
     return f"Healthy: {admin.driver.address} answers, with {plural(len(workers), 'live worker')}."
 
 

@@ -9,6 +9,7 @@ import click
 from ..admin.actions import WAITING
 from ..admin.admin import Admin
 from ..admin.inventory import connections_in_use
+from ..admin.presence import restart_all
 from ..app.runtime import current_runtime
 from ..errors import QueueError
 from ..jobs.info import BatchInfo
@@ -45,9 +46,7 @@ def restart(connection: str | None) -> None:
     """Have each worker exit after its current job. Its process manager starts a new one."""
     runtime = current_runtime()
     for name in [connection] if connection else connections_in_use(runtime):
-        admin = Admin(runtime, name)
-        workers = admin.workers()
-        admin.restart()
+        workers = restart_all(Admin(runtime, name))
         stock = sum(worker.stock for worker in workers)
         say(f"Asked {plural(len(workers) - stock, 'worker')} on {name} to finish and exit.")
         if stock:

@@ -6,8 +6,6 @@ It never loads the app, so no mistake in the app can end it.
 import os
 import signal
 import subprocess
-import sys
-import threading
 from contextlib import suppress
 from pathlib import Path
 
@@ -16,7 +14,9 @@ from flask.cli import prepare_import
 from ..support.extras import needs_extra
 from ..support.naming import package_of
 from ..support.text import printable
+from ..worker.launch import Launch
 from ..worker.output import Output
+from ..worker.threads import start_thread
 from .scaffold import place_of
 
 ENVIRONMENT = "FLASK_QUEUEING_RELOADED"  # marks the worker that a reloader has started
@@ -29,15 +29,15 @@ def stop_when_asked() -> None:
         os.read(0, 1)
         os.kill(os.getpid(), signal.SIGTERM)
 
-    threading.Thread(target=wait, daemon=True).start()
+    start_thread("reload watcher", wait)
 
 
 class Reloader:
     """Watches the app's files, and starts the worker again after each change."""
 
-    def __init__(self, app_path: str | None, output: Output) -> None:
+    def __init__(self, app_path: str | None, launch: Launch, output: Output) -> None:
         self._folders = _folders(app_path)
-        self._output = output
+        self._launch, self._output = launch, output
         self._worker: subprocess.Popen[bytes] | None = None
         self._stale = True  # the code has changed since the last worker was started
         self._signals = 0
@@ -85,9 +85,10 @@ class Reloader:
         if self._stale:
             self._stale = False
             self._worker = subprocess.Popen(
-                [sys.executable, *sys.orig_argv[1:]],
+                self._launch.command,
+                cwd=self._launch.folder,
                 stdin=subprocess.PIPE,
-                env={**os.environ, ENVIRONMENT: "1"},
+                env={**self._launch.environment, ENVIRONMENT: "1"},
                 start_new_session=True,  # Ctrl-C during a reload must not count as a second signal.
             )
         return True

@@ -33,7 +33,7 @@ class _Status:
         self._backlog = Backlog(admin)
         overview = Overview(admin, self._backlog, admin.driver.counts(), span)
         self._queues, self._jobs = overview.queues, overview.jobs
-        self._workers = len(self._backlog.workers)
+        self._workers = sum(worker.takes_jobs for worker in self._backlog.workers)
 
     def as_json(self) -> dict[str, Any]:
         return {
@@ -47,6 +47,9 @@ class _Status:
     def print(self) -> None:
         workers = plural(self._workers, "worker")
         say(f"{self._driver.address}: {workers}. Figures are for the last {self._span.name}.")
+        for worker in self._backlog.workers:
+            if worker.problem:
+                say(f"Worker {worker.id} on {worker.host}: {worker.problem}", "red")
         say()
         if not self._queues:
             say("No jobs yet.")

@@ -15,6 +15,7 @@ from ..admin.inventory import job_specs
 from ..app.runtime import current_runtime
 from ..errors import QueueError
 from ..support.naming import package_of
+from ..worker.launch import as_typed
 from .base import commands
 from .work import work
 
@@ -35,7 +36,7 @@ User={user}
 WorkingDirectory={folder}
 # Settings and secrets go here.{settings}
 EnvironmentFile=-/etc/{name}.env
-Environment=PYTHONUNBUFFERED=1
+Environment=PYTHONUNBUFFERED=1{link}
 ExecStart={command}
 # A worker exits with 0 after `flask queue restart`, --max-time and --max-jobs.
 Restart=always
@@ -58,7 +59,7 @@ command={command}
 directory={folder}
 user={user}
 ; Settings and secrets go here.{settings}
-environment=PYTHONUNBUFFERED="1"
+environment=PYTHONUNBUFFERED="1"{link}
 numprocs=1
 process_name=%(program_name)s-%(process_num)d
 ; A worker exits with 0 after `flask queue restart`, --max-time and --max-jobs.
@@ -99,10 +100,11 @@ def unit(
     longest = max(timeouts, key=lambda label: timeouts[label])
     command = [sys.executable, "-m", "flask", *_flask_options(ctx), "queue", "work", *arguments]
     names = sorted(n for n in os.environ if re.fullmatch(r"(FLASK_(?!APP$|RUN_)|QUEUE_)\w+", n))
+    folder = as_typed(Path.cwd())
     values = {
         "name": _plain(name or f"{package_of(runtime.app.import_name)}-worker".replace("_", "-")),
         "user": _plain(user or getpass.getuser()),
-        "folder": _folder(),
+        "folder": str(folder),
         "command": " ".join(map(_systemd_word if manager == "systemd" else shlex.quote, command)),
     }
     for value in values.values():
@@ -111,6 +113,7 @@ def unit(
     click.echo(
         (_SYSTEMD if manager == "systemd" else _SUPERVISOR).format(
             **{key: value.replace("%", "%%") for key, value in values.items()},
+            link=_link_variable(manager, folder),
             settings=f" This shell has set {', '.join(names)}." if names else "",
             reason=f"Above the longest timeout, which is {timeouts[longest]:g} s ({longest}).",
             stop=math.ceil(timeouts[longest]) + _MARGIN,
@@ -125,10 +128,11 @@ def _flask_options(ctx: click.Context) -> list[str]:
     return ["--app", path] if path else []
 
 
-def _folder() -> str:
-    """As the shell has it, so that a link such as `current` leads to each new release."""
-    typed = Path(os.environ.get("PWD", ""))
-    return str(typed if typed.is_absolute() and typed.resolve() == Path.cwd() else Path.cwd())
+def _link_variable(manager: str, folder: Path) -> str:
+    """With PWD, a worker starts its new children through the link, and so on the new release."""
+    if folder == Path.cwd() or not re.fullmatch(r"[\w@+/. -]+", str(folder)):
+        return ""
+    return f' "PWD={folder}"' if manager == "systemd" else f',PWD="{folder}"'
 
 
 def _plain(name: str) -> str:

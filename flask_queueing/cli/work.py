@@ -16,7 +16,8 @@ from ..drivers.sql import schema
 from ..errors import ConfigurationError
 from ..jobs.options import Defaults, backoff_steps
 from ..support import units
-from ..worker import protocol
+from ..worker.inheritance import Inheritance, take_inheritance
+from ..worker.launch import Launch, fill_closed_streams
 from ..worker.output import Output
 from . import reload
 from .base import CONNECTION, Parsed, commands, queue_option
@@ -61,30 +62,47 @@ _SECONDS = Parsed("seconds", units.positive_seconds)
 @click.pass_context
 def work(ctx: click.Context, /, reloads: bool, **given: Any) -> None:
     """Run jobs. SIGTERM or Ctrl-C finishes the current one; a second signal hands it back."""
-    if reloads and protocol.ENVIRONMENT not in os.environ:
+    if inheritance := take_inheritance():
+        return with_appcontext(_work_as_child)(inheritance, given)
+    launch = Launch()
+    output = Output(launch.stdout, as_json=given["as_json"], quiet=given["quiet"])
+    if _is_own_process():
+        launch.escape_gevent()  # A script may have loaded the app already.
+    if reloads:
         if not os.environ.pop(reload.ENVIRONMENT, None):
             _require_own_process()
-            output = Output(as_json=given["as_json"], quiet=given["quiet"])
-            return reload.Reloader(ctx.ensure_object(ScriptInfo).app_import_path, output).run()
+            app_path = ctx.ensure_object(ScriptInfo).app_import_path
+            return reload.Reloader(app_path, launch, output).run()
         reload.stop_when_asked()
-    with_appcontext(_work)(**given)
-    return None
+    return with_appcontext(_supervise)(launch, output, given)
 
 
-def _work(connection: str | None, as_json: bool, quiet: bool, **given: Any) -> None:
-    from ..worker import child_loop
-    from ..worker.supervisor import Flags, Supervisor
-
+def _set_up(given: dict[str, Any]) -> Setup:
     runtime = current_runtime()
     defaults = Defaults(given["tries"], given["timeout"], given["backoff"])
-    setup = Setup(runtime, runtime.connections.get(connection), defaults)
-    if not quiet:
+    if not given["quiet"]:
         # Each failure has its line already. This keeps logging's last resort from repeating it.
         logging.getLogger("flask_queueing.jobs").addHandler(logging.NullHandler())
-    if descriptors := os.environ.pop(protocol.ENVIRONMENT, None):
-        return child_loop.serve(setup, descriptors)
+    return Setup(runtime, runtime.connections.get(given["connection"]), defaults)
 
-    _check(runtime, setup.connection)
+
+def _work_as_child(inheritance: Inheritance, given: dict[str, Any]) -> None:
+    from ..worker import child_loop, first_release
+
+    setup = _set_up(given)
+    if inheritance.is_from_first_release:
+        first_release.ask_supervisor_to_leave(setup.connection.driver, inheritance.channels)
+    else:
+        child_loop.serve(setup, inheritance.channels)
+
+
+def _supervise(launch: Launch, output: Output, given: dict[str, Any]) -> None:
+    from ..worker.supervisor import Flags, Supervisor
+
+    fill_closed_streams()
+    setup = _set_up(given)
+    _check(setup.runtime, setup.connection)
+    launch.escape_gevent()
     flags = Flags(
         queues=given["queues"],
         sleep=max(given["sleep"], 0.01),
@@ -95,7 +113,7 @@ def _work(connection: str | None, as_json: bool, quiet: bool, **given: Any) -> N
         processes=given["processes"],
         threads=given["threads"],
     )
-    return Supervisor(setup, flags, Output(as_json=as_json, quiet=quiet)).run()
+    Supervisor(setup, flags, launch, output).run()
 
 
 def _check(runtime: Runtime, connection: Connection) -> None:
@@ -113,8 +131,12 @@ def _check(runtime: Runtime, connection: Connection) -> None:
     _require_own_process()
 
 
+def _is_own_process() -> bool:
+    return "work" in sys.orig_argv
+
+
 def _require_own_process() -> None:
-    if "work" not in sys.orig_argv:
+    if not _is_own_process():
         raise ConfigurationError(
             "A worker starts its children by its own command line, so run it as a process. "
             "In a test, use queue.fake() and drain()."

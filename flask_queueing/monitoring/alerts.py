@@ -82,7 +82,7 @@ def _find(admin: Admin, backlog: Backlog, raised: _Raised) -> Iterator[Alert]:
     for queue, waited in backlog.oldest.items():
         # A worker that is being restarted gets as long as one that has gone silent.
         alert = Alert("queue_unserved", queue, waited)
-        if passes(alert, settings.retry_after) and queue in backlog.unserved:
+        if passes(alert, settings.retry_after) and backlog.is_unserved(queue):
             yield alert
         alert = Alert("wait_too_long", queue, waited)
         if passes(alert, settings.alert_wait) and not backlog.is_paused(queue):

@@ -3,6 +3,7 @@
 from functools import cached_property
 
 from ..admin.admin import Admin
+from ..admin.presence import live_workers
 from ..format.presence import Control, WorkerInfo
 from ..format.readable import split_title
 
@@ -22,17 +23,20 @@ class Backlog:
 
     @cached_property
     def workers(self) -> list[WorkerInfo]:
-        return self._admin.workers()
+        return live_workers(self._admin)
 
     def is_paused(self, queue: str) -> bool:
         return self.suspended or self.control.pauses(queue)
 
     def served_by(self, queue: str) -> int:
-        return sum(worker.serves(queue) for worker in self.workers)
+        return sum(worker.can_run(queue) for worker in self.workers)
+
+    def is_unserved(self, queue: str) -> bool:
+        return not self.is_paused(queue) and not self.served_by(queue)
 
     @cached_property
     def unserved(self) -> list[str]:
-        return [q for q in self.oldest if not self.is_paused(q) and not self.served_by(q)]
+        return list(filter(self.is_unserved, self.oldest))
 
     def oldest_by_job(self, queues: list[str], now: float) -> dict[str, float]:
         """Like `oldest`, for the job classes that are near the front of these queues."""

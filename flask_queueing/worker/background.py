@@ -17,6 +17,7 @@ from .heartbeat import Heartbeat
 from .output import Output
 from .pool import Pool
 from .rescue import Rescuer
+from .threads import start_thread
 from .upkeep import Chore, Routine, Upkeep
 
 log = logging.getLogger("flask_queueing")
@@ -36,7 +37,10 @@ class Background:
         pool: Pool,
         output: Output,
         wake: Callable[[str], None],
+        describe: Callable[[WorkerInfo], None],
     ) -> None:
+        """`describe` adds what only the supervisor knows to each heartbeat."""
+        self._describe_supervisor = describe
         self._app, self._driver = setup.runtime.app, setup.connection.driver
         self._pool, self._output, self._wake = pool, output, wake
         self._process = psutil.Process()
@@ -65,8 +69,12 @@ class Background:
         return self._heartbeat.id
 
     @property
-    def started(self) -> float:
-        return self._heartbeat.started
+    def restart_mark(self) -> float:
+        return self._heartbeat.restart_mark or 0
+
+    @property
+    def shows_it_takes_jobs(self) -> bool:
+        return self._heartbeat.shows_it_takes_jobs
 
     @property
     def may_claim(self) -> bool:
@@ -80,7 +88,7 @@ class Background:
         except BaseException:
             self.stop(leave=True)
             raise
-        threading.Thread(target=self._listen, daemon=True).start()
+        start_thread("listener", self._listen)
 
     def stop(self, *, leave: bool) -> None:
         """A worker that may hold jobs must not `leave`: its silence gets them rescued."""
@@ -97,8 +105,8 @@ class Background:
     def expects_work(self) -> bool:
         return self._upkeep.has_outbox_entries() or self._rescuer.may_find_work()
 
-    def show_soon(self) -> None:
-        self._beats.hurry(self._beat, _SHOW_WITHIN)
+    def show_soon(self, within: float = _SHOW_WITHIN) -> None:
+        self._beats.hurry(self._beat, within)
 
     def account(self, ended: list[Ended]) -> None:
         """Print and count what has been settled."""
@@ -122,6 +130,7 @@ class Background:
     def _describe(self, info: WorkerInfo) -> None:
         info.memory = self._process.memory_info().rss + self._pool.memory()
         info.done, info.failed = self._done, self._failed
+        self._describe_supervisor(info)
         for current in filter(None, (lane.current for lane in self._pool.lanes)):
             job, started = current.job, time.time() + self._heartbeat.skew - current.seconds
             info.jobs.append(
@@ -148,9 +157,12 @@ class Background:
                     lane.cancel(job_id)
 
     def _listen(self) -> None:
+        reported: set[type[Exception]] = {StoreUnavailable}  # The supervisor reports outages.
         while not self._stopped.is_set():
             try:
                 self._driver.listen(self._wake, self._stopped)
-            except Exception as error:  # Polling goes on meanwhile.
-                log.debug("Listening for new jobs failed: %s", error)
+            except Exception as error:
+                level = logging.DEBUG if isinstance(error, tuple(reported)) else logging.WARNING
+                log.log(level, "Listening for new jobs failed, so the worker polls: %s", error)
+                reported.add(type(error))
                 self._stopped.wait(1)

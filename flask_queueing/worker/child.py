@@ -1,21 +1,24 @@
 """A child process, as its supervisor sees it."""
 
+import fcntl
 import os
+import secrets
 import signal
 import socket
 import subprocess
-import sys
 import threading
 import time
 from collections.abc import Callable
-from contextlib import suppress
-from multiprocessing.connection import Connection
+from contextlib import ExitStack, suppress
 
 import psutil
 
-from .protocol import ENVIRONMENT
+from .launch import Launch
+from .protocol import DESCRIPTORS, MARK
+from .threads import start_thread
 
 _EXIT_GRACE = 3  # seconds for the app's own exit handlers
+_BIRTH_PRECISION = 1  # seconds by which the system may misstate when a process began
 
 
 class Child:
@@ -24,30 +27,33 @@ class Child:
     It runs the supervisor's own command line, so it loads the app in just the same way.
     """
 
-    def __init__(self, threads: int, on_exit: Callable[[], None]) -> None:
-        lifeline, self._lifeline = os.pipe()
-        theirs = [lifeline]
-        self.channels: list[tuple[Connection[bytes, bytes], int]] = []
-        for _ in range(threads):
-            near, far = socket.socketpair()
-            journal, journal_end = os.pipe()
-            os.set_blocking(journal, False)
-            self.channels.append((Connection(near.detach()), journal))
-            theirs += [far.detach(), journal_end]
-        self._process = subprocess.Popen(
-            [sys.executable, *sys.orig_argv[1:]],
-            stdin=subprocess.DEVNULL,
-            env={**os.environ, "PYTHONUNBUFFERED": "1", ENVIRONMENT: ",".join(map(str, theirs))},
-            pass_fds=theirs,
-            start_new_session=True,  # out of Ctrl-C's reach, and a group that can be killed whole
-        )
-        for descriptor in theirs:
-            os.close(descriptor)
+    def __init__(self, launch: Launch, threads: int, on_exit: Callable[[], None]) -> None:
+        self._mark = secrets.token_hex(8)
+        self.channels: list[tuple[socket.socket, int]] = []
+        with ExitStack() as ours, ExitStack() as theirs:
+            lifeline, _ = _pipe(reader=theirs, writer=ours)
+            passed = [lifeline]
+            for _ in range(threads):
+                near, far = socket.socketpair()
+                ours.enter_context(near).setblocking(True)  # The app may have set a timeout.
+                passed.append(theirs.enter_context(far).fileno())
+                journal, journal_end = _pipe(reader=ours, writer=theirs)
+                os.set_blocking(journal, False)
+                passed.append(journal_end)
+                self.channels.append((near, journal))
+            at_exit = ours.enter_context(ExitStack())
+            # It becomes readable when the child has exited.
+            self.exit_signal, _ = _pipe(reader=ours, writer=at_exit)
+            self._process = self._spawn(launch, passed)
+            _tie_to_this_process(lifeline, self._process.pid)
+            at_exit, self._descriptors = at_exit.pop_all(), ours.pop_all()
         self.born = time.monotonic()
-        self.killed = False
+        self.killed = False  # on purpose, and not because it broke
+        self.speaks_another_version = False
+        self.busy_since: dict[str, float] = {}  # for each lane with a claim, by `time.time`
+        self.died_shared = False  # Several of its lanes had a claim when it died.
         self.exited = threading.Event()
-        self.exit_signal, self._exit_signal_end = os.pipe()  # readable once it has exited
-        threading.Thread(target=self._await_exit, args=[on_exit], daemon=True).start()
+        start_thread("child watcher", lambda: self._await_exit(at_exit, on_exit))
 
     @property
     def cause_of_death(self) -> str:
@@ -69,9 +75,50 @@ class Child:
 
     def kill(self) -> None:
         """End it now, with every process that it started."""
-        if self.exited.is_set():
-            return
-        self.killed = True
+        if not self.exited.is_set():
+            self.killed = True
+            self._kill_tree()
+
+    def put_down(self) -> None:
+        """End a child that has broken, and wait for that. It counts as a crash."""
+        if not self.exited.is_set():
+            self._kill_tree()
+            self.exited.wait()
+
+    def dismiss(self) -> None:
+        """Ask an idle child to exit."""
+        for channel, _ in self.channels:
+            channel.close()
+
+    def bury(self) -> None:
+        self.dismiss()
+        if not self.exited.wait(_EXIT_GRACE):
+            self.put_down()
+        self._descriptors.close()
+
+    def _spawn(self, launch: Launch, descriptors: list[int]) -> subprocess.Popen[bytes]:
+        variables = {DESCRIPTORS: ",".join(map(str, descriptors)), MARK: self._mark}
+        return subprocess.Popen(
+            launch.command,
+            cwd=launch.folder,
+            stdin=subprocess.DEVNULL,
+            stdout=launch.stdout,
+            env={**launch.environment, "PYTHONUNBUFFERED": "1", **variables},
+            pass_fds=descriptors,
+            start_new_session=True,  # out of Ctrl-C's reach, and a group that can be killed whole
+        )
+
+    def _await_exit(self, at_exit: ExitStack, on_exit: Callable[[], None]) -> None:
+        self._process.wait()
+        self._kill_group()
+        if claim_times := list(self.busy_since.values()):
+            self.died_shared = len(claim_times) > 1
+            self._kill_orphans(since=min(claim_times))
+        self.exited.set()
+        at_exit.close()
+        on_exit()
+
+    def _kill_tree(self) -> None:
         descendants = []
         with suppress(psutil.Error):
             descendants = psutil.Process(self._process.pid).children(recursive=True)
@@ -80,26 +127,35 @@ class Child:
             with suppress(psutil.Error):
                 process.kill()
 
-    def dismiss(self) -> None:
-        """Ask an idle child to exit."""
-        for connection, _ in self.channels:
-            connection.close()
-
-    def bury(self) -> None:
-        self.dismiss()
-        if not self.exited.wait(_EXIT_GRACE):
-            self.kill()
-            self.exited.wait()
-        for descriptor in (self._lifeline, self.exit_signal, *(pipe for _, pipe in self.channels)):
-            os.close(descriptor)
-
-    def _await_exit(self, on_exit: Callable[[], None]) -> None:
-        self._process.wait()
-        self._kill_group()
-        self.exited.set()
-        os.close(self._exit_signal_end)
-        on_exit()
-
     def _kill_group(self) -> None:
         with suppress(ProcessLookupError, PermissionError):
             os.killpg(self._process.pid, signal.SIGKILL)
+
+    def _kill_orphans(self, since: float) -> None:
+        """The programs of its last jobs have lost their parent, but have inherited its mark."""
+        for pid in psutil.pids():
+            with suppress(psutil.Error, OSError):
+                process = psutil.Process(pid)
+                is_recent = process.create_time() >= since - _BIRTH_PRECISION
+                if is_recent and process.environ().get(MARK) == self._mark:
+                    process.kill()
+
+
+def _pipe(*, reader: ExitStack, writer: ExitStack) -> tuple[int, int]:
+    """Each end is closed with the stack that is given for it."""
+    read_end, write_end = os.pipe()
+    reader.callback(os.close, read_end)
+    writer.callback(os.close, write_end)
+    return read_end, write_end
+
+
+def _tie_to_this_process(lifeline: int, group: int) -> None:
+    """Have the kernel signal a process group when our end of a pipe closes.
+
+    The child does nothing for this, so it holds even if the child hangs while it loads the app.
+    """
+    with suppress(ProcessLookupError):
+        fcntl.fcntl(lifeline, fcntl.F_SETOWN, -group)
+    if hasattr(fcntl, "F_SETSIG"):  # Other systems than Linux send SIGIO, which the child handles.
+        fcntl.fcntl(lifeline, fcntl.F_SETSIG, signal.SIGKILL)
+    fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)

@@ -1,78 +1,71 @@
 """The child process: it runs the jobs that it is sent, and nothing else."""
 
-import contextvars
-import fcntl
 import os
-import signal
+import socket
 import threading
 import time
-from multiprocessing.connection import Connection
+from contextlib import suppress
+from contextvars import Context
+from functools import partial
 
 from ..attempts.attempt import Attempt, ClaimCache, Setup
 from ..attempts.pooling import replace_stale_connections
 from ..format.notices import Notice, Progress
 from ..format.outcomes import Done, Ending, Failed
 from ..format.payload import encode
-from .protocol import Claim, Entry, unpack_claim
+from .inheritance import leave_stopping_to_the_supervisor
+from .lasting import LastingImports, LastingServices
+from .process_state import ProcessState
+from .protocol import RING, Claim, Entry, greeting, read_claim
+from .threads import run_or_exit, start_thread
 
 _RING_AFTER = 12_000  # bytes; a pipe holds at least 16 KB
 _PROGRESS_EVERY = 0.1
 
 
-def serve(setup: Setup, descriptors: str) -> None:
-    lifeline, *channels = map(int, descriptors.split(","))
-    for descriptor in (lifeline, *channels):
-        os.set_inheritable(descriptor, False)
-    _die_with_supervisor(lifeline)
-    for number in (signal.SIGINT, signal.SIGTERM):
-        # Stopping is the supervisor's call. Unlike SIG_IGN, this is not passed on to subprocesses.
-        signal.signal(number, lambda *_: None)
-    setup = setup._replace(shares_process=len(channels) > 2)
-    if database := setup.runtime.database:
+def serve(setup: Setup, channels: list[tuple[int, int]]) -> None:
+    runtime, setup = setup.runtime, setup._replace(shares_process=len(channels) > 1)
+    leave_stopping_to_the_supervisor()
+    if database := runtime.database:
         for engine in [database.engine, *database.other_engines]:
             replace_stale_connections(engine)
+    state = ProcessState()
+    runtime.services = LastingServices(runtime.registered.factories, state)
+    LastingImports(state).install()
     first, *others = [
-        ChildLoop(setup, Connection(socket), journal)
-        for socket, journal in zip(channels[::2], channels[1::2], strict=True)
+        ChildLoop(setup, state, *ends, on_main_thread=index == 0)
+        for index, ends in enumerate(channels)
     ]
     for loop in others:
-        threading.Thread(target=contextvars.Context().run, args=[loop.run], daemon=True).start()
-    contextvars.Context().run(first.run)
-
-
-def _die_with_supervisor(lifeline: int) -> None:
-    """Have the kernel signal this process group when the supervisor's end of a pipe closes."""
-    fcntl.fcntl(lifeline, fcntl.F_SETOWN, -os.getpgrp())
-    if hasattr(fcntl, "F_SETSIG"):
-        fcntl.fcntl(lifeline, fcntl.F_SETSIG, signal.SIGKILL)
-    else:
-        signal.signal(signal.SIGIO, lambda *_: os.killpg(0, signal.SIGKILL))
-    fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
+        start_thread("lane", loop.run)
+    run_or_exit("lane", first.run)
 
 
 class ChildLoop:
     """One thread of a child. It runs each claim that it is sent, and journals what happens."""
 
-    def __init__(self, setup: Setup, socket: "Connection[bytes, bytes]", journal: int) -> None:
-        self._setup = setup
-        self._socket = socket
+    def __init__(
+        self, setup: Setup, state: ProcessState, channel: int, journal: int, *, on_main_thread: bool
+    ) -> None:
+        self._setup, self._state, self._on_main_thread = setup, state, on_main_thread
+        # Under gevent, a lane is a greenlet, and this kind of socket lets the others run.
+        self._socket = socket.socket(fileno=channel)
+        self._socket.setblocking(True)  # The app may have set a default timeout.
         self._journal = journal
         self._unread = 0
         self._pid = os.getpid()
         self._lock = threading.RLock()  # Progress is also written from other threads.
         self._unsent_progress: Progress | None = None
-        self._progress_timer: threading.Timer | None = None
+        self._holds_progress_back = False
         # The latest job that failed here, with its exception, for the call of its `failed()`.
         self._last_failure: dict[str, BaseException | None] = {}
 
     def run(self) -> None:
-        try:
-            self._write(Entry(over=True), ring=True)
-            while True:
-                last = self._work_through(unpack_claim(self._socket.recv_bytes()))
-                self._write(Entry(last, over=True), ring=True)
-        except (EOFError, ConnectionError):
-            return
+        with suppress(ConnectionError), self._socket, self._socket.makefile("rb") as claims:
+            self._write_and_ring(greeting())
+            while claim := read_claim(claims):
+                self._write(Entry(self._work_through(claim), over=True), ring=True)
+                self._state.catch_up()
 
     def _work_through(self, claim: Claim) -> Ending | None:
         """Returns the last ending, which has not been journalled yet."""
@@ -84,10 +77,8 @@ class ChildLoop:
             self._write(Entry(ending, attempt.timeout, time.monotonic()))
             if ending and time.monotonic() > claim.deadline:
                 return None
-            ending = attempt.run()
+            ending = self._run(attempt)
             outcome = ending.outcome
-            if os.getpid() != self._pid:  # The job forked, and its copy has come back here.
-                os._exit(0 if isinstance(outcome, Done) else 1)
             self._unsent_progress = None
             if isinstance(outcome, Failed):
                 self._last_failure = {job.id: attempt.error}
@@ -95,7 +86,24 @@ class ChildLoop:
                     break  # What follows from the failure comes before the next job.
         return ending
 
+    def _run(self, attempt: Attempt) -> Ending:
+        """Run it with context variables of its own, and undo what it has set for the process."""
+        if is_shared := self._setup.shares_process:
+            self._state.begin_shared_job()
+        else:
+            self._state.begin_job(attempt.payload.job)
+        ending = Context().run(attempt.run)
+        if os.getpid() != self._pid:  # The job forked, and its copy has come back here.
+            os._exit(0 if isinstance(ending.outcome, Done) else 1)
+        if is_shared:
+            self._state.end_shared_job(on_main_thread=self._on_main_thread)
+        else:
+            self._state.end_job(attempt.payload.job, ending.seconds)
+        return ending
+
     def _pass_on(self, notice: Notice) -> None:
+        if os.getpid() != self._pid:
+            return  # A forked copy has no channels.
         if isinstance(notice, Progress):
             self._report_progress(notice)
         else:
@@ -105,25 +113,31 @@ class ChildLoop:
         """Of a burst of reports, the first is sent at once and the last soon after."""
         with self._lock:
             self._unsent_progress = progress
-            if self._progress_timer is None:
+            if not self._holds_progress_back:
                 self._send_progress()
 
-    def _send_progress(self) -> None:
+    def _send_progress(self, after: float = 0) -> None:
+        if after:
+            time.sleep(after)
         with self._lock:
             progress, self._unsent_progress = self._unsent_progress, None
-            self._progress_timer = None
+            self._holds_progress_back = progress is not None
             if progress:
                 self._write(Entry(notice=progress), ring=True)
-                self._progress_timer = threading.Timer(_PROGRESS_EVERY, self._send_progress)
-                self._progress_timer.start()
+                start_thread("progress timer", partial(self._send_progress, _PROGRESS_EVERY))
 
     def _write(self, entry: Entry, *, ring: bool = False) -> None:
         line = encode(entry) + b"\n"
         with self._lock:
-            if not ring and self._unread + len(line) < _RING_AFTER:
+            if ring or self._unread + len(line) >= _RING_AFTER:
+                self._write_and_ring(line)
+            else:
                 self._unread += os.write(self._journal, line)
-                return
-            for start in range(0, len(line), _RING_AFTER // 3):
-                os.write(self._journal, line[start : start + _RING_AFTER // 3])
-                self._socket.send_bytes(b"")
-            self._unread = 0
+
+    def _write_and_ring(self, line: bytes) -> None:
+        """A long line goes in pieces, because the supervisor empties the pipe only when rung."""
+        piece = _RING_AFTER // 3
+        for start in range(0, len(line), piece):
+            os.write(self._journal, line[start : start + piece])
+            self._socket.sendall(RING)
+        self._unread = 0

@@ -1,18 +1,21 @@
 """Which queue to claim from, and how much."""
 
 import time
-from itertools import count
+from collections.abc import Callable
 
 from ..drivers.base import Poll
 from ..format.outcomes import RETURNED, Ended, Returned
 from ..format.presence import Control
 from ..format.stored import StoredJob
+from .turns import Priorities, Turns
 
 _WORK_PER_CLAIM = 0.008  # seconds
 _MOST = 500
 _FLOOD = 100  # jobs in one claim
 _POLL_LASTS = 0.03  # seconds
 _POLL_LASTS_IN_A_FLOOD = 0.15
+_POLL_LASTS_PER_QUEUE = 0.0002  # A poll reads every queue, so with many it has to serve for longer.
+_POLL_LASTS_AT_MOST = 2
 
 
 class Claims:
@@ -20,48 +23,62 @@ class Claims:
 
     def __init__(self, queues: list[str]) -> None:
         self.size = 1
-        self._priority = [name.lower() for name in queues]
-        self._last_turn: dict[str, int] = {}
-        self._turns = count(1)
-        self._ready: list[str] = []  # at the last poll, and still to have their turn
-        self._round: list[str] = []  # all that were ready then
-        self._polled = 0.0
+        names = dict.fromkeys(name.lower() for name in queues)
+        self._ranks = {name: rank for rank, name in enumerate(names)}
+        self._order = Priorities(self._ranks) if queues else Turns()
+        self._control = Control()  # as of the last poll
+        self._polled = self._control_read = 0.0
+        self._queues_polled = 0
+        self._has_run_dry = True
         self._flooded = False
         self._hints: set[str] = set()
-        self._idle_under: Control | None = None  # as of the last poll, if that found no job
+        self._was_idle = False  # The last poll found no job, and nothing was claimed since.
 
     def waits(self, poll: Poll, control: Control) -> dict[str, float]:
         """The queues that this worker may take from, and how long until each has a job."""
+        self._control, self._queues_polled = control, len(poll.waits)
         allowed = () if poll.suspended else poll.waits.items()
-        waits = {queue: wait for queue, wait in allowed if self._serves(queue, control)}
-        self._ready = self._round = [queue for queue, wait in waits.items() if wait <= 0]
-        self._idle_under, self._polled = None if self._ready else control, time.monotonic()
+        waits = {queue: wait for queue, wait in allowed if self._serves(queue)}
+        ready = [queue for queue, wait in waits.items() if wait <= 0]
+        self._order.update(ready)
+        self._has_run_dry = not ready
+        self._was_idle = not ready and not poll.suspended
+        self._polled = self._control_read = time.monotonic()
         return waits
 
     def hint(self, queue: str) -> None:
         self._hints.add(queue)
 
-    def shortcut(self) -> tuple[str, int] | None:
-        """A queue to claim from that needs no poll first, and how many jobs to ask for."""
+    def take_hint(self) -> str | None:
+        """If all queues were empty and only one has got a job since, it needs no poll first."""
         hints, self._hints = list(self._hints), set()
-        control, self._idle_under = self._idle_under, None
-        if control and len(hints) == 1 and hints[0] and self._serves(hints[0], control):
-            return hints[0], 1  # All queues were empty, and only this one has got a job since.
-        # A poll reads every queue, so a fresh one serves for its round or, in a flood, for several.
-        lasts = _POLL_LASTS_IN_A_FLOOD if self._flooded else _POLL_LASTS
-        if self._priority or time.monotonic() - self._polled > lasts:
-            return None
-        ready = self._ready or (self._round if self._flooded else [])
-        return (self.choose(ready), self.size) if ready else None
+        was_idle, self._was_idle = self._was_idle, False
+        if was_idle and len(hints) == 1 and hints[0] and self._serves(hints[0]):
+            return hints[0]
+        return None
 
-    def choose(self, ready: list[str]) -> str:
-        """In the order of `--queue`; without it, the one whose turn was longest ago."""
-        if self._priority:
-            return min(ready, key=lambda queue: self._priority.index(queue.lower()))
-        queue = min(ready, key=lambda queue: self._last_turn.get(queue, 0))
-        self._last_turn[queue] = next(self._turns)
-        self._ready = [other for other in self._ready if other != queue]
+    def needs_poll(self, read_control: Callable[[], Control]) -> bool:
+        """A poll serves for its round. In a flood, or among many queues, it serves for several."""
+        now = time.monotonic()
+        usual = _POLL_LASTS_IN_A_FLOOD if self._flooded else _POLL_LASTS
+        by_queues = min(self._queues_polled * _POLL_LASTS_PER_QUEUE, _POLL_LASTS_AT_MOST)
+        may_repeat = by_queues > _POLL_LASTS or (self._flooded and not self._ranks)
+        if self._has_run_dry or now - self._polled > max(usual, by_queues):
+            return True
+        if not (self._order.is_in_a_round or may_repeat):
+            return True
+        if now - self._control_read <= usual:
+            return False
+        self._control_read = now  # `pause` and `restart` do not have to wait for the next poll.
+        return read_control() != self._control
+
+    def choose(self) -> str | None:
+        queue = self._order.next()
+        self._has_run_dry = queue is None
         return queue
+
+    def found_empty(self, queue: str) -> None:
+        self._order.drop(queue)
 
     def learn(self, ended: list[Ended]) -> None:
         """Grow the claims while jobs are tiny, and shrink them as soon as they are not."""
@@ -79,5 +96,6 @@ class Claims:
                 return jobs[:keep], [(other, RETURNED) for other in jobs[keep:]]
         return jobs, []
 
-    def _serves(self, queue: str, control: Control) -> bool:
-        return not control.pauses(queue) and (not self._priority or queue.lower() in self._priority)
+    def _serves(self, queue: str) -> bool:
+        is_named = not self._ranks or queue.lower() in self._ranks
+        return is_named and not self._control.pauses(queue)

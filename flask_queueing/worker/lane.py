@@ -3,12 +3,12 @@
 It has a thread of its own that never touches the store, so a store that hangs delays no timeout.
 """
 
+import logging
 import os
 import selectors
-import threading
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from queue import SimpleQueue
@@ -20,7 +20,10 @@ from ..format.outcomes import RETURNED, Cancelled, Ended, Returned
 from ..format.stored import StoredJob
 from ..support.text import duration
 from .child import Child
-from .protocol import Claim, Entry, decode_journal, pack_claim
+from .protocol import Claim, Entry, decode_journal, greeting, pack_claim
+from .threads import start_thread
+
+log = logging.getLogger("flask_queueing")
 
 _START_WITHIN = 0.03  # seconds, after which the unstarted jobs of a claim go back
 _LONGEST_SLEEP = 3600
@@ -58,7 +61,7 @@ class LaneReport:
 
     lane: "Lane"
     ended: list[Ended] = field(default_factory=list)
-    lost: Loss | None = None  # the job that was running when the child died
+    lost: list[Loss] = field(default_factory=list)  # what was running when the child died
     free: bool = False
 
 
@@ -72,7 +75,7 @@ class Lane:
         self.child = child
         self.token: str | None = ""  # of the claim in hand: "" while starting up, None when free
         self.started_up = False
-        self.has_worked = False
+        self.last_token = ""  # of the latest claim that it was given
         self.current: RunningJob | None = None
         self._given_at: float | None = None  # until the child begins on the claim
         self._socket, self._journal = child.channels[index]
@@ -83,7 +86,7 @@ class Lane:
         self._selector = selectors.PollSelector()
         self._selector.register(self._socket.fileno(), selectors.EVENT_READ)
         self._selector.register(child.exit_signal, selectors.EVENT_READ)
-        threading.Thread(target=self._serve, daemon=True).start()
+        start_thread("lane watcher", self._serve)
 
     @property
     def unanswered_for(self) -> float:
@@ -91,7 +94,8 @@ class Lane:
         return 0 if given_at is None else time.monotonic() - given_at
 
     def give(self, jobs: list[StoredJob]) -> None:
-        self.token, self.has_worked, self._given_at = jobs[0].token, True, time.monotonic()
+        self.token = self.last_token = jobs[0].token
+        self._given_at, self.child.busy_since[self.name] = time.monotonic(), time.time()
         deadline = time.monotonic() + _START_WITHIN
         claim = pack_claim(Claim(jobs, deadline))
         if len(claim) <= _NEVER_BLOCKS:  # This saves the job the wake-up of another thread.
@@ -108,7 +112,8 @@ class Lane:
         self._claims.put(None)
 
     def _serve(self) -> None:
-        self._follow(0)
+        self._await_greeting()
+        self._tell(LaneReport(self, free=True))
         while given := self._claims.get():
             jobs, deadline, unsent = given
             self._unstarted.extend(jobs)
@@ -116,29 +121,62 @@ class Lane:
                 self._send(unsent)
             self._follow(deadline)
 
+    def _await_greeting(self) -> None:
+        heard = b""
+        while b"\n" not in heard:
+            if not self._wait(_LONGEST_SLEEP):
+                return
+            heard += b"".join(self._journal_chunks())
+        if heard == greeting():
+            self.started_up = True
+        else:
+            self.child.speaks_another_version = True
+            self.child.put_down()
+
     def _send(self, claim: bytes) -> None:
         with suppress(OSError):  # `_follow` finds out about a dead child.
-            self._socket.send_bytes(claim)
+            self._socket.sendall(claim)
 
     def _follow(self, deadline: float) -> None:
         while True:
-            alive = self._wait(self._patience(deadline))
-            # The clock is read before the journal. `Entry` explains why.
-            report, now = LaneReport(self), time.monotonic()
-            for entry in self._read_journal():
-                self._given_at = None
-                self._note(entry, report)
-            if not alive and not report.free:
-                self._note_death(report)
+            report = LaneReport(self)
+            try:
+                self._look(report, deadline)
+            except Exception as error:
+                log.exception("The worker has lost track of one of its processes, and replaces it.")
+                self._give_up(report, error)
             if report.free:
-                self._hand_back(report, keep=0)
+                self.child.busy_since.pop(self.name, None)
                 return self._tell(report)
-            if now > deadline:
-                self._hand_back(report, keep=0 if self._given_at is None else 1)
-            if (current := self.current) and current.seconds > current.timeout:
-                current.killed_for = current.killed_for or "timeout"
-                self.child.kill()
             self._tell(report)
+
+    def _look(self, report: LaneReport, deadline: float) -> None:
+        """Wait until there may be news, and add it to the report."""
+        alive = self._wait(self._patience(deadline))
+        now = time.monotonic()  # It is read before the journal. `Entry` explains why.
+        for entry in self._read_journal():
+            self._given_at = None
+            self._note(entry, report)
+        if not alive and not report.free:
+            self._note_death(report)
+        if report.free:
+            self._hand_back(report, keep=0)
+        elif now > deadline:
+            self._hand_back(report, keep=0 if self._given_at is None else 1)
+        if (current := self.current) and current.seconds > current.timeout:
+            current.killed_for = current.killed_for or "timeout"
+            self.child.kill()
+
+    def _give_up(self, report: LaneReport, error: Exception) -> None:
+        """Without the journal, any job of the claim may have run, and any may be to blame."""
+        self.child.kill()
+        self.child.exited.wait()
+        jobs = [self.current.job] if self.current else []
+        jobs += self._unstarted
+        lost = WorkerLost(f"The worker lost track of the process that ran the job: {error!r}")
+        report.lost = [Loss(job, Returned(solo=True) if len(jobs) > 1 else lost) for job in jobs]
+        self._unstarted.clear()
+        self.current, self._given_at, report.free = None, None, True
 
     def _patience(self, deadline: float) -> float:
         if (left := deadline - time.monotonic()) > 0:
@@ -150,24 +188,26 @@ class Lane:
     def _wait(self, seconds: float) -> bool:
         """Sleep until the child rings. False if it has died."""
         if self._selector.select(seconds) and not self.child.exited.is_set():
-            try:
-                self._socket.recv_bytes()
-            except (EOFError, OSError):
-                if not self.child.exited.wait(1):
-                    self.child.kill()
-                    self.child.killed = False  # It broke by itself.
-                    self.child.exited.wait()
+            rings = b""
+            with suppress(OSError):
+                rings = self._socket.recv(4096)
+            if not rings and not self.child.exited.wait(1):
+                self.child.put_down()  # It has closed its end, and lives on.
         return not self.child.exited.is_set()
+
+    def _journal_chunks(self) -> Iterator[bytes]:
+        with suppress(BlockingIOError):
+            while chunk := os.read(self._journal, 65536):
+                yield chunk
 
     def _read_journal(self) -> list[Entry]:
         entries = []
-        with suppress(BlockingIOError):
-            while chunk := os.read(self._journal, 65536):
-                lines, newline, rest = chunk.rpartition(b"\n")
-                if newline:
-                    entries += decode_journal(self._partial_line + lines)
-                    self._partial_line.clear()
-                self._partial_line += rest
+        for chunk in self._journal_chunks():
+            lines, newline, rest = chunk.rpartition(b"\n")
+            if newline:
+                entries += decode_journal(self._partial_line + lines)
+                self._partial_line.clear()
+            self._partial_line += rest
         return entries
 
     def _note(self, entry: Entry, report: LaneReport) -> None:
@@ -183,22 +223,22 @@ class Lane:
             RunningJob(self._unstarted.popleft(), entry.at, entry.timeout) if starts else None
         )
         if entry.over:
-            report.free = self.started_up = True
+            report.free = True
 
     def _note_death(self, report: LaneReport) -> None:
         current, self.current, self._given_at, report.free = self.current, None, None, True
-        if current is None:
-            return
+        if current:
+            report.lost = [current.lost_to(self._cause_of_loss(current))]
+
+    def _cause_of_loss(self, current: RunningJob) -> Exception | Returned | Cancelled:
         if current.killed_for == "timeout":
             limit = duration(current.timeout, exact=True)
-            report.lost = current.lost_to(
-                JobTimedOut(f"The job was killed at its timeout of {limit}.")
-            )
-        elif self.child.killed:
-            report.lost = current.lost_to(Cancelled() if current.killed_for else Returned())
-        else:
-            cause = f"The process that ran the job {self.child.cause_of_death}."
-            report.lost = current.lost_to(WorkerLost(cause))
+            return JobTimedOut(f"The job was killed at its timeout of {limit}.")
+        if self.child.killed:
+            return Cancelled() if current.killed_for else Returned()
+        if self.child.died_shared:
+            return Returned(solo=True)  # The guilty job will show when each has run alone.
+        return WorkerLost(f"The process that ran the job {self.child.cause_of_death}.")
 
     def _hand_back(self, report: LaneReport, keep: int) -> None:
         unstarted = list(self._unstarted)

@@ -1,6 +1,7 @@
 """What a worker prints: a line for each job, for people or as JSON."""
 
-import sys
+import os
+import threading
 import time
 from collections.abc import Iterable
 from contextlib import suppress
@@ -21,9 +22,12 @@ _COLOURS = {"done": "green", "failed": "red", "retry": "yellow", "cancelled": "y
 class Output:
     """Writes a worker's lines to standard output."""
 
-    def __init__(self, *, as_json: bool = False, quiet: bool = False) -> None:
+    def __init__(self, descriptor: int, *, as_json: bool = False, quiet: bool = False) -> None:
+        """It has a descriptor of its own, because the app may close or replace `sys.stdout`."""
+        self._descriptor = descriptor
         self._as_json, self._quiet = as_json, quiet
-        self._coloured = sys.stdout.isatty()
+        self._coloured = os.isatty(descriptor)
+        self._lock = threading.Lock()
 
     def notice(self, event: str, text: str, **details: Any) -> None:
         if not self._quiet:
@@ -65,9 +69,10 @@ class Output:
         return encode(fields).decode()
 
     def _print(self, lines: list[str]) -> None:
-        if lines:
-            with suppress(OSError, UnicodeError):  # Jobs matter more than a log that has gone away.
-                click.echo("\n".join(lines))
+        data = "".join(f"{line}\n" for line in lines).encode(errors="backslashreplace")
+        with self._lock, suppress(OSError):  # Jobs matter more than a log that has gone away.
+            while data:
+                data = data[os.write(self._descriptor, data) :]
 
 
 def _name(payload: Payload) -> str:

@@ -3,15 +3,70 @@
 import logging
 import time
 from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import count
 
-from ..errors import QueueError
+from ..format.stored import StoredJob
+from ..format.tokens import Token
+from ..support.text import duration
 from .child import Child
 from .lane import Lane, LaneReport
+from .launch import Launch
+from .starts import Starts
 
 log = logging.getLogger("flask_queueing")
 
-_RETRY_START_AFTER = 2
 _ANSWER_WITHIN = 5  # seconds for an idle child to start the job that it is given
+_MOST_ISOLATED = 4
+_KEEP_ISOLATED = 5  # seconds without a job
+
+
+@dataclass(eq=False)
+class Member:
+    """A child of the pool, with its lanes."""
+
+    number: int
+    child: Child
+    lanes: list[Lane]
+    is_isolated: bool  # It is an extra one with a single lane, for jobs that have to run alone.
+    is_ready: bool = False
+    is_retired: bool = False  # It gets no more claims, and another may take its place at once.
+    is_too_big: bool = False  # It gets no more claims, and is replaced once it has gone.
+    last_needed: float = 0
+
+    @property
+    def is_alive(self) -> bool:
+        return not (self.child.killed or self.child.exited.is_set())
+
+    @property
+    def is_idle(self) -> bool:
+        return all(lane.token is None for lane in self.lanes)
+
+    @property
+    def is_spent(self) -> bool:
+        return self.is_retired or self.is_too_big or not self.is_alive
+
+    @property
+    def holds_a_place(self) -> bool:
+        """Whether it counts towards --processes."""
+        has_a_lane_to_spare = any(not lane.token for lane in self.lanes)
+        return not self.is_isolated and not (self.is_retired and has_a_lane_to_spare)
+
+    @property
+    def is_wedged(self) -> bool:
+        """No timeout covers a child between jobs, where a thread that a job left can hang it."""
+        if not self.is_alive or any(lane.current for lane in self.lanes):
+            return False
+        return any(lane.unanswered_for > _ANSWER_WITHIN for lane in self.lanes)
+
+    @property
+    def age(self) -> float:
+        return time.monotonic() - self.child.born
+
+    def free_lanes(self) -> list[Lane]:
+        if not self.is_ready or self.is_spent:
+            return []
+        return [lane for lane in self.lanes if lane.token is None]
 
 
 class Pool:
@@ -19,93 +74,163 @@ class Pool:
 
     def __init__(
         self,
+        launch: Launch,
+        starts: Starts,
         processes: int,
         threads: int,
         memory: int | None,
         tell: Callable[[LaneReport | None], None],
     ) -> None:
-        self._threads, self._memory, self._tell = threads, memory, tell
-        self._has_started = False
-        self._groups = [self._start(number) for number in range(processes)]
+        self._launch, self._starts, self._tell = launch, starts, tell
+        self._processes, self._threads, self._memory = processes, threads, memory
+        self._members: tuple[Member, ...] = ()  # Other threads read it, so it is only replaced.
 
     @property
     def lanes(self) -> list[Lane]:
-        return [lane for lanes in self._groups for lane in lanes]
+        return [lane for member in self._members for lane in member.lanes]
+
+    @property
+    def tokens(self) -> set[str]:
+        """Those of the claims that its lanes have in hand."""
+        return {lane.token for lane in self.lanes if lane.token}
 
     @property
     def busy(self) -> bool:
         return any(lane.token for lane in self.lanes)
 
-    def free_lanes(self, *, replace: bool) -> list[Lane]:
-        """The lanes that can take a claim. With `replace`, spent children are renewed."""
-        free = []
-        for number, lanes in enumerate(self._groups):
-            self._has_started |= lanes[0].started_up
-            if _is_wedged(lanes):
-                log.warning("A worker process has stopped answering, and is replaced.")
-                lanes[0].child.kill()
-            if not self._is_spent(lanes):
-                free += [lane for lane in lanes if lane.token is None]
-            elif (
-                replace
-                and all(lane.token is None for lane in lanes)
-                and self._may_replace(lanes[0])
-            ):
-                self._stop(lanes)
-                self._groups[number] = self._start(number)
-        return free
+    @property
+    def can_run_jobs(self) -> bool:
+        """True also while a child is being replaced, as long as that goes as it should."""
+        members, starts = self._members, self._starts
+        if any(m.is_ready and not (m.is_spent or m.is_isolated) for m in members):
+            return True
+        is_slow = any(not m.is_ready and m.age > starts.slow_after for m in members)
+        return starts.has_succeeded and not (starts.problem or is_slow)
+
+    @property
+    def is_settled(self) -> bool:
+        """False while a child is due to start or to go, of which no lane would report."""
+        members = self._members
+        is_full = len(members) == self._processes
+        return is_full and all(member.is_ready and not member.is_isolated for member in members)
+
+    def free_lanes(self, suspects: list[StoredJob]) -> list[Lane]:
+        """The lanes that can take a claim. `suspects` wait for an isolated lane."""
+        usual = [member for member in self._members if not member.is_isolated]
+        free = [lane for member in usual for lane in member.free_lanes()]
+        if not suspects and len(self._members) == len(usual) <= self._processes:
+            return free
+        # A job that runs elsewhere keeps the place of the lane that its token names.
+        tokens = self.tokens | {job.token for job in suspects}
+        taken = {Token.parse(token).lane for token in tokens}
+        room = max(self._processes * self._threads - len(tokens), 0)
+        return [lane for lane in free if lane.name not in taken][:room]
+
+    def isolated_lane(self) -> Lane | None:
+        for member in self._members:
+            if member.is_isolated and member.free_lanes():
+                return member.lanes[0]
+        return None
+
+    def lane_for_hook(self, token: str) -> Lane | None:
+        """The lane that ran the claim, or else any that is free."""
+        for member in self._members:
+            for lane in member.lanes:
+                if lane.last_token == token and lane.token is None and member.is_alive:
+                    return lane
+        return next(iter(self.free_lanes([])), None)
+
+    def clear_away(self) -> None:
+        """Look at each child, and remove those that are of no more use."""
+        for member in self._members:
+            if member.is_ready:
+                self._watch(member)
+            else:
+                self._watch_start(member)
+        if spent := [member for member in self._members if member.is_spent and member.is_idle]:
+            self._remove(spent)
+
+    def fill(self, suspects: int = 0) -> None:
+        """Start the children that are missing."""
+        for _ in range(self._processes - sum(member.holds_a_place for member in self._members)):
+            self._start(is_isolated=False)
+        if suspects:
+            isolated = [member for member in self._members if member.is_isolated]
+            coming = sum(not member.is_ready for member in isolated)
+            for _ in range(min(suspects - coming, _MOST_ISOLATED - len(isolated))):
+                self._start(is_isolated=True)
+
+    def retire(self) -> None:
+        """Give no more claims to the children that there are now."""
+        for member in self._members:
+            member.is_retired = True
+            if not member.is_ready:
+                member.child.kill()
 
     def memory(self) -> int:
-        return sum(lanes[0].child.memory() for lanes in self._groups)
+        return sum(member.child.memory() for member in self._members)
 
     def kill(self) -> None:
-        for lanes in self._groups:
-            lanes[0].child.kill()
+        for member in self._members:
+            member.child.kill()
 
     def close(self) -> None:
-        idle = []
-        for lanes in self._groups:
-            if all(lane.token is None for lane in lanes):
-                lanes[0].child.dismiss()  # All are asked first, so that they exit side by side.
-                idle.append(lanes)
-            else:
-                lanes[0].child.kill()
-        for lanes in idle:
-            self._stop(lanes)
+        for member in self._members:
+            if not member.is_idle:
+                member.child.kill()
+        self._remove([member for member in self._members if member.is_idle])
 
-    def _start(self, number: int) -> list[Lane]:
-        child = Child(self._threads, on_exit=lambda: self._tell(None))
-        return [
-            Lane(f"{number}-{index}", child, index, self._tell) for index in range(self._threads)
-        ]
+    def _watch(self, member: Member) -> None:
+        if member.is_wedged:
+            log.warning("A worker process has stopped answering, and is replaced.")
+            member.child.kill()
+        if self._memory and any(lane.last_token for lane in member.lanes):
+            member.is_too_big = member.child.memory() > self._memory
+        if member.is_isolated:
+            if not member.is_idle:
+                member.last_needed = time.monotonic()
+            member.is_retired |= time.monotonic() - member.last_needed > _KEEP_ISOLATED
 
-    def _stop(self, lanes: list[Lane]) -> None:
-        for lane in lanes:
-            lane.close()
-        lanes[0].child.bury()
+    def _watch_start(self, member: Member) -> None:
+        child = member.child
+        if all(lane.started_up and lane.token is None for lane in member.lanes):
+            member.is_ready, member.last_needed = True, time.monotonic()
+            self._starts.succeeded()
+        elif child.killed:
+            return
+        elif child.speaks_another_version:
+            self._starts.met_another_version = True
+            self._note_failure("has loaded another version of Flask-Queueing", child.born)
+        elif child.exited.is_set():
+            how = f"{child.cause_of_death} while it loaded the app"
+            self._note_failure(how, child.born, is_mistake=not child.was_signalled)
+        elif member.age > self._starts.limit:
+            child.kill()
+            self._note_failure(f"had not loaded the app after {duration(member.age)}", child.born)
 
-    def _is_spent(self, lanes: list[Lane]) -> bool:
-        child = lanes[0].child
-        if child.killed or child.exited.is_set():
-            return True
-        worked = self._memory and any(lane.has_worked for lane in lanes)
-        return bool(worked) and child.memory() > (self._memory or 0)
+    def _note_failure(self, how: str, born: float, *, is_mistake: bool = False) -> None:
+        has_others = any(member.is_ready and member.is_alive for member in self._members)
+        self._starts.failed(how, born, may_give_up=not has_others, is_mistake=is_mistake)
 
-    def _may_replace(self, lane: Lane) -> bool:
-        child = lane.child
-        if lane.started_up or child.killed:
-            return True
-        problem = f"A worker process {child.cause_of_death} while it loaded the app."
-        if not (self._has_started or child.was_signalled):
-            raise QueueError(f"{problem} See its output above.")
-        if time.monotonic() - child.born < _RETRY_START_AFTER:
-            return False
-        log.error("%s Trying again.", problem)
-        return True
+    def _start(self, *, is_isolated: bool) -> None:
+        if not self._starts.may_try:
+            return
+        threads = 1 if is_isolated else self._threads
+        try:
+            child = Child(self._launch, threads, on_exit=lambda: self._tell(None))
+        except OSError as error:
+            self._note_failure(f"could not be started ({error})", time.monotonic())
+            return
+        in_use = {member.number for member in self._members}
+        number = next(number for number in count() if number not in in_use)
+        lanes = [Lane(f"{number}-{index}", child, index, self._tell) for index in range(threads)]
+        self._members += (Member(number, child, lanes, is_isolated),)
 
-
-def _is_wedged(lanes: list[Lane]) -> bool:
-    """No timeout covers a child between jobs, where a thread that a job left behind can hang it."""
-    if lanes[0].child.killed or any(lane.current for lane in lanes):
-        return False
-    return any(lane.unanswered_for > _ANSWER_WITHIN for lane in lanes)
+    def _remove(self, members: list[Member]) -> None:
+        self._members = tuple(member for member in self._members if member not in members)
+        for member in members:
+            member.child.dismiss()  # All are asked first, so that they exit side by side.
+        for member in members:
+            for lane in member.lanes:
+                lane.close()
+            member.child.bury()

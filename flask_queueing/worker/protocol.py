@@ -4,7 +4,13 @@ Each lane (a thread of a child) has two channels. Claims go down a socket. What 
 goes up a pipe, the journal, which the supervisor does not watch: it reads it when the child rings
 on the socket, when a deadline passes, or when the child dies. So a tiny job costs one write and no
 wake-up, and a crash loses no report.
+
+A child loads the code that is on disk, which may be newer or older than its supervisor's. So the
+first line of a journal is a greeting, and a child whose greeting differs is never given a job.
 """
+
+from functools import cache
+from typing import BinaryIO
 
 import msgspec
 from msgspec import Struct
@@ -12,8 +18,16 @@ from msgspec import Struct
 from ..format.notices import Notice
 from ..format.outcomes import Ending
 from ..format.stored import StoredJob
+from ..support.ids import digest
 
-ENVIRONMENT = "FLASK_QUEUEING_CHILD"  # the child's file descriptors
+# Every release has to keep these two variables, or it would not know itself for a child.
+DESCRIPTORS = "FLASK_QUEUEING_CHILD"  # the lifeline, and then each lane's socket and journal
+MARK = "FLASK_QUEUEING_MARK"  # differs for each child; a supervisor of 0.1.0 does not set it
+
+RING = b"!"
+
+_VERSION = 2  # Raise it when a meaning changes. A change to a structure shows by itself.
+_LENGTH_BYTES = 4
 
 
 class Claim(Struct, array_like=True):
@@ -36,6 +50,23 @@ class Entry(Struct, array_like=True, omit_defaults=True, gc=False):
     over: bool = False  # the child has finished with this claim
 
 
-pack_claim = msgspec.msgpack.Encoder().encode
-unpack_claim = msgspec.msgpack.Decoder(Claim).decode
+_encode_claim = msgspec.msgpack.Encoder().encode
+_decode_claim = msgspec.msgpack.Decoder(Claim).decode
 decode_journal = msgspec.json.Decoder(Entry).decode_lines
+
+
+@cache
+def greeting() -> bytes:
+    structures = msgspec.json.encode(msgspec.json.schema_components([Claim, Entry]), order="sorted")
+    return f"protocol {_VERSION} {digest(structures.decode())}\n".encode()
+
+
+def pack_claim(claim: Claim) -> bytes:
+    data = _encode_claim(claim)
+    return len(data).to_bytes(_LENGTH_BYTES) + data
+
+
+def read_claim(stream: BinaryIO) -> Claim | None:
+    """None once the supervisor has closed its end."""
+    length = int.from_bytes(stream.read(_LENGTH_BYTES))
+    return _decode_claim(stream.read(length)) if length else None

@@ -28,12 +28,15 @@ class Rescuer:
     def __init__(self, setup: Setup, heartbeat: Heartbeat) -> None:
         self._setup, self._driver, self._heartbeat = setup, setup.connection.driver, heartbeat
         self._search_at = 0.0
+        # For each worker and `seen`, when this process first read that, by its own clock.
+        self._first_read: dict[tuple[str, float], float] = {}
 
     def run(self) -> list[Ended]:
-        for worker in self._driver.records(WORKER, WorkerInfo).values():
-            if self._is_silent(worker) and self._driver.transact(
-                partial(self._declare_dead, worker.id)
-            ):
+        workers = self._driver.records(WORKER, WorkerInfo).values()
+        beats = [(worker.id, worker.seen) for worker in workers]
+        self._first_read = {beat: self._first_read.get(beat, time.monotonic()) for beat in beats}
+        for worker in filter(self._may_be_silent, workers):
+            if self._driver.transact(partial(self._declare_dead, worker.id)):
                 log.warning("The worker %s on %s has gone silent.", worker.id, worker.host)
                 self._search_at = 0
                 self._driver.retire(worker.id)
@@ -47,20 +50,31 @@ class Rescuer:
         """Whether any job is held by a worker that has not been heard from since this one began."""
         holders = set(map(worker_of, self._driver.claimed().values())) - {self._heartbeat.id}
         workers = self._driver.records(WORKER, WorkerInfo) if holders else {}
-        alive = {w.id for w in workers.values() if not w.dead and w.seen > self._heartbeat.started}
+        since, until = self._heartbeat.started, self._driver.now() + self._heartbeat.retry_after
+        alive = {w.id for w in workers.values() if not w.dead and since < w.seen < until}
         return bool(holders - alive)
 
-    def _is_silent(self, worker: WorkerInfo) -> bool:
-        uptime = self._heartbeat.uptime
-        limit = uptime.last - self._heartbeat.retry_after
-        if worker.dead or max(worker.seen, uptime.since) >= limit:
+    def _may_be_silent(self, worker: WorkerInfo) -> bool:
+        """Whether the store has taken heartbeats for long enough, and none from this worker."""
+        uptime, lease = self._heartbeat.uptime, self._heartbeat.retry_after
+        limit = uptime.last - lease
+        if worker.dead or uptime.since >= limit:
             return False
-        return self._driver.last_sign_of(worker.id) < limit
+        if worker.seen > uptime.last + lease:
+            # The store's clock was ahead at that heartbeat, so only our own can tell its age.
+            first_read = self._first_read.get((worker.id, worker.seen), time.monotonic())
+            if time.monotonic() - first_read < lease:
+                return False
+        elif worker.seen >= limit:
+            return False
+        return not limit <= self._driver.last_sign_of(worker.id) <= uptime.last + lease
 
     def _declare_dead(self, worker_id: str, tx: Transaction) -> bool:
         worker = tx.get(WORKER + worker_id, WorkerInfo)
-        if worker is None or not self._is_silent(worker):
+        if worker is None or not self._may_be_silent(worker):
             return False
+        if abs(tx.now - worker.seen) < self._heartbeat.retry_after:
+            return False  # It is our own last heartbeat that the clock has jumped away from.
         worker.dead, worker.jobs = True, []
         tx.put(WORKER + worker_id, worker, _REMEMBER_THE_DEAD)
         return True

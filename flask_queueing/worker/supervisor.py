@@ -2,7 +2,6 @@
 
 import logging
 import math
-import signal
 import time
 from dataclasses import dataclass, field
 from itertools import count
@@ -10,21 +9,26 @@ from queue import Empty, SimpleQueue
 
 from .. import signals
 from ..attempts.attempt import Setup
-from ..errors import StoreUnavailable
+from ..errors import QueueError, StoreUnavailable
 from ..format.outcomes import RETURNED, Returned, Waiting
-from ..format.presence import Control
-from ..format.tokens import Token
+from ..format.presence import CONTROL, Control, WorkerInfo
+from ..format.tokens import Token, worker_of
+from ..support.text import duration
 from .background import Background
 from .claims import Claims
 from .lane import Lane, LaneReport
+from .launch import Launch
 from .output import Output
 from .pool import Pool
+from .starts import Starts
+from .stopping import Retirement, StopSignals
 from .unsettled import Unsettled
 
 log = logging.getLogger("flask_queueing")
 
-
 _RETRY_STORE_AFTER = 0.5
+_LOOK_AGAIN_AFTER = 0.25  # seconds, while something is under way that sends no report
+_STUCK_AFTER = 3  # times QUEUE_RETRY_AFTER
 _UNRUN = Returned | Waiting  # These outcomes do not count towards --max-jobs.
 
 
@@ -45,7 +49,7 @@ class Flags:
 class Supervisor:
     """The main process of a worker. It talks to the store, and runs no job itself."""
 
-    def __init__(self, setup: Setup, flags: Flags, output: Output) -> None:
+    def __init__(self, setup: Setup, flags: Flags, launch: Launch, output: Output) -> None:
         self._setup, self._flags, self._output = setup, flags, output
         self._app, self._driver = setup.runtime.app, setup.connection.driver
         # A signal handler may put things in this kind of queue.
@@ -55,30 +59,55 @@ class Supervisor:
         self._jobs_left = flags.max_jobs
         self._stop_at = time.monotonic() + flags.max_time
         self._stopping = ""  # the reason
-        self._signals = 0
-        self._told_stopping = False
+        self._retirement: Retirement | None = None
+        self._restart_mark = 0.0
+        self._has_announced = self._told_stopping = False
         self._outage = False
-        self._pool = Pool(flags.processes, flags.threads, flags.memory, self._inbox.put)
-        self._background = Background(setup, flags.queues, self._pool, output, self._wake)
+        self._trying_since: float | None = None  # while a step lasts, or fails again and again
+        self._signals = StopSignals(self._on_signal)
+        self._starts = Starts(setup.runtime.settings.retry_after, flags.processes)
+        self._pool = Pool(
+            launch, self._starts, flags.processes, flags.threads, flags.memory, self._inbox.put
+        )
+        self._background = Background(
+            setup, flags.queues, self._pool, output, self._wake, self._describe
+        )
         self._unsettled = Unsettled(setup, self._background.account)
 
     def run(self) -> None:
-        for number in (signal.SIGINT, signal.SIGTERM):
-            signal.signal(number, self._on_signal)
+        self._signals.listen()
         try:
+            self._pool.fill()
             self._background.start()
-            self._announce()
+            self._restart_mark = self._background.restart_mark
             while not self._is_done():
                 self._receive(self._step())
             self._background.stop(leave=not (self._unsettled or self._outage))
         finally:
             self._pool.close()
+        if self._starts.fatal_problem:
+            raise QueueError(self._starts.fatal_problem)
         signals.emit(
             signals.worker_stopped, self._app, worker=self._background.id, reason=self._stopping
         )
         self._output.notice("stopped", f"Stopped: {self._stopping}.")
 
-    def _announce(self) -> None:
+    def _describe(self, info: WorkerInfo) -> None:
+        """This runs on the heartbeat's thread, so it can also tell that the main one is stuck."""
+        info.problem = self._starts.problem
+        info.takes_jobs = self._pool.can_run_jobs and not self._stopping
+        since, lease = self._trying_since, self._setup.runtime.settings.retry_after
+        if since and (seconds := time.monotonic() - since) > _STUCK_AFTER * lease:
+            info.problem = f"It has been unable to claim or settle jobs for {duration(seconds)}."
+            info.takes_jobs = False
+
+    def _announce_when_ready(self) -> None:
+        """A worker says that it listens only once `health` would say so too."""
+        if not self._background.shows_it_takes_jobs:
+            if self._pool.can_run_jobs:
+                self._background.show_soon(within=0)
+            return
+        self._has_announced = True
         flags, worker, address = self._flags, self._background.id, self._driver.address
         connection = self._setup.connection.name
         queues = ", ".join(flags.queues) or "all queues"
@@ -94,15 +123,12 @@ class Supervisor:
     def _is_done(self) -> bool:
         if not self._stopping or self._pool.busy:
             return False
-        return not self._unsettled or (self._signals > 1 and self._outage)
+        return not self._unsettled or (self._signals.are_urgent and self._outage)
 
     def _step(self) -> float:
         """Do what can be done now. Returns how long to wait for a lane's report."""
-        if time.monotonic() >= self._stop_at:
-            self._stop("--max-time has passed")
-        if self._signals == 1 and self._pool.busy and not self._told_stopping:
-            self._told_stopping = True
-            self._output.notice("stopping", "Finishing the current job. Signal again to stop now.")
+        self._trying_since = self._trying_since or time.monotonic()
+        self._consider_stopping()
         try:
             if self._outage:
                 self._recover()
@@ -117,9 +143,28 @@ class Supervisor:
             self._outage = True
             time.sleep(_RETRY_STORE_AFTER)
             return 0
-        if self._stopping:
-            return 0 if self._is_done() else wait
+        self._trying_since = None
+        if self._is_done():
+            return 0
+        if self._retirement or not self._pool.is_settled:
+            wait = min(wait, _LOOK_AGAIN_AFTER)
         return min(wait, self._stop_at - time.monotonic())
+
+    def _consider_stopping(self) -> None:
+        if time.monotonic() >= self._stop_at:
+            self._stop_at = math.inf
+            self._retire("--max-time has passed")
+        if self._starts.met_another_version and not self._retirement:
+            self._retire("another version of Flask-Queueing has been installed")
+        if self._retirement and not self._pool.busy:
+            self._stop(self._retirement.reason)
+        if self._starts.fatal_problem:
+            self._stop("it cannot start its processes")
+        is_asked_once = self._signals.count == 1
+        if is_asked_once and self._pool.busy and not self._told_stopping:
+            self._told_stopping = True
+            self._background.show_soon()
+            self._output.notice("stopping", "Finishing the current job. Signal again to stop now.")
 
     def _receive(self, timeout: float) -> None:
         try:
@@ -133,10 +178,9 @@ class Supervisor:
 
     def _take(self, report: LaneReport) -> None:
         if report.lost:
-            self._unsettled.losses.append(report.lost)
+            self._unsettled.losses += report.lost
             self._claims.size = 1
-            if isinstance(report.lost.cause, Returned):
-                self._jobs_left += 1
+            self._jobs_left += sum(isinstance(loss.cause, Returned) for loss in report.lost)
         if report.ended:
             self._claims.learn(report.ended)
             self._unsettled.ended += report.ended
@@ -147,49 +191,90 @@ class Supervisor:
             self._background.show_soon()
 
     def _feed(self) -> float:
-        lanes = self._feed_hooks()
-        if self._jobs_left <= 0 and not self._pool.busy:
+        is_closed = bool(self._stopping) or bool(self._retirement and self._retirement.is_pausing())
+        self._feed_hooks()
+        self._feed_suspects()
+        self._pool.clear_away()
+        if self._unsettled.hooks or not is_closed:
+            self._pool.fill(suspects=len(self._unsettled.suspects))
+        if self._jobs_left <= 0 and not (self._pool.busy or self._unsettled.suspects):
             self._stop("it has run its number of jobs")
-        if self._stopping or not lanes or self._jobs_left <= 0:
+        if is_closed or self._stopping or self._jobs_left <= 0:
             return self._flags.sleep
+        if not self._has_announced:
+            self._announce_when_ready()
+        lanes = self._pool.free_lanes(self._unsettled.suspects)
+        if not lanes:
+            if not self._pool.can_run_jobs:
+                self._hear(self._read_control())  # A restart may be just what it needs.
+            return self._flags.sleep
+        if not self._has_announced:
+            return 0.01
         if not self._background.may_claim:
             self._driver.now()  # This raises if an outage is the reason.
             return min(self._flags.sleep, 0.1)
-        if (shortcut := self._claims.shortcut()) and self._claim(*shortcut, lanes[-1]):
+        return self._feed_claims(lanes)
+
+    def _feed_claims(self, lanes: list[Lane]) -> float:
+        if (queue := self._claims.take_hint()) and self._claim(queue, 1, lanes[-1]):
             return 0
-        waits = self._poll()
-        ready = [queue for queue, wait in waits.items() if wait <= 0]
-        if not ready and self._flags.stop_when_empty:
-            return self._stop_if_empty()
-        while ready and lanes and self._jobs_left > 0:
-            if self._claim(queue := self._claims.choose(ready), self._claims.size, lanes[-1]):
+        wait = 0.0  # If what the last poll found runs out, the next one is due at once.
+        if self._claims.needs_poll(self._read_control):
+            if (waits := self._poll()) is None:
+                return 0
+            wait = min([self._flags.sleep, *waits.values()])
+            if wait <= 0:
+                wait = 0.01  # If a lane stays free, another worker was quicker or holds the rows.
+            elif self._flags.stop_when_empty:
+                return self._stop_if_empty()
+        while lanes and self._jobs_left > 0 and not self._stopping:
+            if (queue := self._claims.choose()) is None:
+                return wait
+            if self._claim(queue, self._claims.size, lanes[-1]):
                 lanes.pop()
             else:
-                ready.remove(queue)
-                waits[queue] = 0.01  # Another worker was quicker, or still holds the rows.
-        return max(min([self._flags.sleep, *waits.values()]), 0) if lanes else self._flags.sleep
+                self._claims.found_empty(queue)
+        return self._flags.sleep
 
-    def _feed_hooks(self) -> list[Lane]:
-        """A `failed()` call goes to the lane that holds the exception. Returns the other lanes."""
-        lanes = self._pool.free_lanes(replace=not self._stopping or bool(self._unsettled.hooks))
+    def _feed_hooks(self) -> None:
+        """A `failed()` call goes to the lane that holds the exception, if that still lives."""
         for hook in list(self._unsettled.hooks):
-            token = Token.parse(hook.token)
-            if self._signals > 1 or token.worker != self._background.id:
+            if self._signals.are_urgent or worker_of(hook.token) != self._background.id:
                 self._unsettled.ended.append((hook, RETURNED))
-            elif lane := next((x for x in lanes if x.name == token.lane), None):
-                lanes.remove(lane)
+            elif lane := self._pool.lane_for_hook(hook.token):
                 lane.give([hook])
+            elif self._starts.problem:
+                self._unsettled.ended.append((hook, RETURNED))
             else:
                 continue
             self._unsettled.hooks.remove(hook)
-        return lanes
 
-    def _poll(self) -> dict[str, float]:
+    def _feed_suspects(self) -> None:
+        """A job that may have crashed a process with threads gets a process to itself."""
+        for job in list(self._unsettled.suspects):
+            if self._stopping or worker_of(job.token) != self._background.id:
+                self._unsettled.ended.append((job, RETURNED))
+            elif lane := self._pool.isolated_lane():
+                lane.give([job])
+            else:
+                return
+            self._unsettled.suspects.remove(job)
+
+    def _read_control(self) -> Control:
+        return self._driver.get(CONTROL, Control) or Control()
+
+    def _hear(self, control: Control) -> bool:
+        """True if a restart has been asked for since the last look."""
+        if is_new := control.has_restart_since(self._restart_mark):
+            self._restart_mark = control.restart
+            self._retire("a restart was asked for")
+        return is_new
+
+    def _poll(self) -> dict[str, float] | None:
+        """None if it has brought a restart."""
         poll = self._driver.poll()
         control = Control.read(poll.control)
-        if control.restart > self._background.started:
-            self._stop("a restart was asked for")
-        return {} if self._stopping else self._claims.waits(poll, control)
+        return None if self._hear(control) else self._claims.waits(poll, control)
 
     def _claim(self, queue: str, size: int, lane: Lane) -> bool:
         token = str(Token(self._background.id, lane.name, str(next(self._numbers))))
@@ -198,18 +283,23 @@ class Supervisor:
         if self._stopping:  # The signal came during the claim.
             jobs, returned = [], [(job, RETURNED) for job in jobs] + returned
         self._unsettled.ended += returned
-        if jobs:
-            if jobs[0].read_status().solo:
-                # If the worker dies now, this must be all that the lane held.
-                self._unsettled.settle()
-            self._jobs_left -= len(jobs)
+        if not jobs:
+            return False
+        if is_solo := jobs[0].read_status().solo:
+            self._unsettled.settle()  # If the worker dies now, this must be all that the lane held.
+        self._jobs_left -= len(jobs)
+        if is_solo and self._flags.threads > 1:
+            self._unsettled.suspects += jobs
+            self._inbox.put(None)
+        else:
             lane.give(jobs)
-        return bool(jobs)
+        return True
 
     def _stop_if_empty(self) -> float:
         if self._pool.busy or self._unsettled or self._background.expects_work():
             return min(self._flags.sleep, 0.2)
-        if not any(wait <= 0 for wait in self._poll().values()):
+        waits = self._poll()
+        if waits is not None and all(wait > 0 for wait in waits.values()):
             self._stop("the queue is empty")
         return 0
 
@@ -223,14 +313,17 @@ class Supervisor:
     def _stop(self, reason: str) -> None:
         self._stopping = self._stopping or reason
 
+    def _retire(self, reason: str) -> None:
+        self._pool.retire()
+        self._retirement = Retirement(reason, self._pool)
+
     def _wake(self, queue: str) -> None:
         self._claims.hint(queue)
         if self._inbox.empty():
             self._inbox.put(None)
 
-    def _on_signal(self, number: int, _: object) -> None:
-        self._signals += 1
-        self._stop(f"it received {signal.Signals(number).name}")
-        if self._signals > 1:
+    def _on_signal(self, name: str) -> None:
+        self._stop(f"it received {name}")
+        if self._signals.are_urgent:
             self._pool.kill()
         self._inbox.put(None)

@@ -21,9 +21,10 @@ class Unsettled:
         self.ended: list[Ended] = []
         self.losses: list[Loss] = []
         self.hooks: list[StoredJob] = []  # calls of `failed()` that are claimed, and have to run
+        self.suspects: list[StoredJob] = []  # claimed jobs that wait for a process of their own
 
     def __bool__(self) -> bool:
-        return bool(self.ended or self.losses or self.hooks)
+        return bool(self.ended or self.losses or self.hooks or self.suspects)
 
     @property
     def can_wait(self) -> bool:
@@ -52,7 +53,7 @@ class Unsettled:
         """A claim may have gone through while its reply was lost. Hand such jobs back."""
         known = {job.id for job, _ in self.ended}
         known.update(loss.job.id for loss in self.losses)
-        known.update(hook.id for hook in self.hooks)
+        known.update(job.id for job in self.hooks + self.suspects)
         strays = {
             job_id: token
             for job_id, token in self._driver.claimed().items()

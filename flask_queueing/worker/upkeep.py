@@ -19,6 +19,7 @@ from ..jobs.schedule import Schedule
 from ..monitoring import alerts
 from ..rules.locks import free_abandoned
 from ..rules.spent_logs import delete_spent_logs
+from .threads import start_thread
 
 log = logging.getLogger("flask_queueing")
 
@@ -41,13 +42,13 @@ class Routine:
         self._chores = chores
         self._bell = threading.Event()
         self._stopped = False
-        self._thread = threading.Thread(target=self._loop, daemon=True)
+        self._thread: threading.Thread | None = None
 
     def start(self) -> None:
         """The first round runs in the caller, so that a wrong set-up stops the start."""
         for chore in self._chores:
             self._do(chore)
-        self._thread.start()
+        self._thread = start_thread("routine", self._loop)
 
     def hurry(self, chore: Chore, within: float = 0) -> None:
         if (due := time.monotonic() + within) < chore.due:
@@ -57,7 +58,7 @@ class Routine:
     def stop(self) -> None:
         self._stopped = True
         self._bell.set()
-        if self._thread.is_alive():
+        if self._thread:
             self._thread.join(timeout=5)
 
     def _loop(self) -> None:
@@ -69,7 +70,7 @@ class Routine:
                         self._do(chore)
                     except StoreUnavailable as error:
                         log.debug("%s", error)  # The supervisor reports outages.
-                    except Exception:
+                    except BaseException:  # The app's own code may even call `sys.exit` here.
                         log.exception("The worker's upkeep failed, and will be tried again.")
             self._bell.wait(min(chore.due for chore in self._chores) - time.monotonic())
 

@@ -39,6 +39,14 @@ def test_the_systemd_unit_lets_the_longest_job_finish(shell, project, tmp_path):
         assert "shop-worker" not in verdict.stderr  # A line that it ignores is only a warning.
 
 
+def test_a_linked_folder_is_passed_on_to_the_worker(cli, tmp_path, monkeypatch):
+    (link := tmp_path / "current").symlink_to(tmp_path)
+    monkeypatch.chdir(link)
+    monkeypatch.setenv("PWD", str(link))
+    assert f'Environment=PYTHONUNBUFFERED=1 "PWD={link}"\n' in cli("unit", "systemd")
+    assert f'PYTHONUNBUFFERED="1",PWD="{link}"\n' in cli("unit", "supervisor")
+
+
 def test_the_workers_own_timeout_counts_too(cli):
     assert "stopwaitsecs=7230\n" in cli("unit", "Supervisor", "--timeout", "2 hours")
 

@@ -3,14 +3,16 @@
 import logging
 import os
 import signal
+import time
 
 import sqlalchemy as sa
 from flask import Flask
 
 from flask_queueing import Job, Queueing, signals
+from flask_queueing.worker import protocol
 
-from . import jobs
-from .parts import Row, db, note
+from . import jobs, untidy
+from .parts import Row, db, lab_file, note
 
 
 class Sentry(logging.Handler):
@@ -29,6 +31,7 @@ def create_app(**settings):
     app.config.update(settings, SERVER_NAME="shop.example", QUEUE_DISCOVER=())
     db.init_app(app)
     queue = Queueing(app, db)
+    queue.provide(untidy.Client, untidy.Client.connect)
     app.post("/orders/<text>")(place_order)
     if settings:
         app.register_blueprint(queue.dashboard(authorize=lambda: True), url_prefix="/queue")
@@ -45,6 +48,7 @@ def prepare_process(app):
     signals.job_cancelled.connect(note_cancellation, app)
     with app.app_context():
         note("app", "load")
+        misbehave_as_a_child()
         if app.config.get("QUERY_AT_START"):
             db.session.execute(sa.select(Row))
     if app.config.get("BARE_SYSTEM"):
@@ -56,6 +60,20 @@ def prepare_process(app):
 
             def handle(self):
                 note(self.job_id, "end")
+
+
+def misbehave_as_a_child():
+    """A test stands in for a deploy by writing a word to the file `on-disk`."""
+    if protocol.MARK not in os.environ or not lab_file("on-disk").exists():
+        return
+    note("app", "misbehaving")
+    match lab_file("on-disk").read_text():
+        case "broken":
+            raise SystemExit(3)
+        case "hanging":
+            time.sleep(600)
+        case "upgraded":
+            protocol._VERSION += 1
 
 
 def note_cancellation(app, job):

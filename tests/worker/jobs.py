@@ -1,9 +1,12 @@
+import gc
 import math
+import multiprocessing
 import os
 import re
 import signal
 import subprocess
 import sys
+import time
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 
@@ -12,6 +15,7 @@ from flask import g
 
 from flask_queueing import Job
 from flask_queueing.middleware import WithoutOverlapping
+from flask_queueing.worker.child_loop import ChildLoop
 
 from .parts import Row, db, lab_file, note, wait_at_gate
 
@@ -191,6 +195,15 @@ class Crashing(Quick):
         os.kill(os.getpid(), signal.SIGKILL)
 
 
+class CrashingOnCue(Held):
+    tries = 1
+
+    def work(self):
+        self.start_programs(detached=[True])
+        self.hold()
+        os.kill(os.getpid(), signal.SIGKILL)
+
+
 class Fatal(Innocent):
     """As when a job takes its machine down."""
 
@@ -243,6 +256,36 @@ class Unruly(Quick):
         if (pid := os.fork()) == 0:
             sys.exit()
         os.waitpid(pid, 0)
+
+    def terminate(self):
+        context = multiprocessing.get_context("fork")
+        with context.Pool(1) as pool:
+            pool.apply_async(time.sleep, [600]).wait(0.1)
+        for _ in range(10):  # A signal right after the fork must not be missed.
+            (process := context.Process(target=time.sleep, args=[600])).start()
+            process.terminate()
+            process.join()
+
+    def fork_without_channels(self):
+        journal = child_loop()._journal
+        if (pid := os.fork()) == 0:
+            self.progress(1, 2)
+            os._exit(not os.path.samestat(os.fstat(journal), os.stat(os.devnull)))  # noqa: PTH116
+        assert os.waitpid(pid, 0)[1] == 0
+
+    def garble(self):
+        child_loop()._write_and_ring(b"nonsense\n")
+        self.hold()
+
+    def break_a_thread(self):
+        self.progress(1, 3)
+        self.progress(2, 3)  # This one is left to a timer's thread.
+        child_loop()._write = None
+        self.hold()
+
+
+def child_loop():
+    return next(each for each in gc.get_objects() if type(each) is ChildLoop)
 
 
 class BadHook(Broken):
