@@ -4,8 +4,15 @@ from contextlib import contextmanager
 from queue import SimpleQueue
 
 import sqlalchemy as sa
+from msgspec import Raw
 
+from flask_queueing.format.payload import FORMAT, Payload
+from tests.support.payloads import new_job
 from tests.support.waiting import PATIENCE
+
+
+def some_job(queue="default"):
+    return new_job(Payload(FORMAT, "app:Job", Raw(b"{}")), "Job", queue)
 
 
 @contextmanager

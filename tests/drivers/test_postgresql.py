@@ -1,18 +1,19 @@
 """Hints, PgBouncer, and both of PostgreSQL's client libraries."""
 
+from dataclasses import replace
+
 import pytest
 import sqlalchemy as sa
-from msgspec import Raw
 from sqlalchemy.orm import Session
 
 from flask_queueing import Chain
 from flask_queueing.drivers.sql import hints, schema
-from flask_queueing.format.payload import FORMAT, Payload
 from flask_queueing.format.presence import CONTROL
-from tests.drivers.helpers import execute, listening
+from tests.drivers.helpers import execute, listening, some_job
 from tests.support import PgBouncer, wait_for
-from tests.support.payloads import new_job
 from tests.support.site import Say, Ship, Solo, add_order, at_once, db, notes, ran
+from tests.worker import jobs
+from tests.worker.lab import Lab
 
 pytestmark = pytest.mark.stores("postgresql")
 
@@ -126,6 +127,16 @@ def test_each_way_of_storing_a_job_wakes_a_worker_after_the_commit(open_site, ur
             wait_for_hint("bound")
 
 
+def test_a_real_worker_on_psycopg2_is_woken_at_once(store, tmp_path):
+    store = replace(store, database_url=store.database_url.replace("psycopg", "psycopg2"))
+    with Lab(store, tmp_path) as lab:
+        lab.cli.work("--sleep", "600").wait_for_output("is listening")
+        for _ in range(3):
+            job = lab.dispatch(jobs.Writer())
+            job.wait_until("done")
+            assert job.attempts == [1]
+
+
 def test_a_burst_sends_one_hint_and_the_worker_looks_again_after_it(open_site, url, monkeypatch):
     monkeypatch.setattr(hints, "QUIET_TIME", 600)
     site = open_site(url)
@@ -161,14 +172,10 @@ def test_a_dispatch_can_be_part_of_a_two_phase_commit(open_site, store):
     site = open_site()
     db.create_all()
     db.session().twophase = True
-    for jobs in ([Say()], [Say(), Say()], [Solo()]):
+    for together in ([Say()], [Say(), Say()], [Solo()]):
         add_order()
-        for job in jobs:
+        for job in together:
             job.dispatch()
         db.session.commit()
 
     assert site.counts() == {"queued": 4}
-
-
-def some_job(queue="default"):
-    return new_job(Payload(FORMAT, "app:Job", Raw(b"{}")), "Job", queue)

@@ -6,7 +6,7 @@ import shutil
 import signal
 import socket
 import tempfile
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psycopg
@@ -181,7 +181,8 @@ class PostgreSQL(Server):
         yield f"postgresql+psycopg://postgres@127.0.0.1:{self.port}/{name}"
         # Each takes 7 MB. A frozen or stopped server cannot answer, and is about to go anyway.
         if self.process.awake:
-            self._execute(f"DROP DATABASE {name} WITH (FORCE)")
+            with suppress(psycopg.errors.SyntaxError):  # FORCE came with PostgreSQL 13.
+                self._execute(f"DROP DATABASE {name} WITH (FORCE)")
 
     def _execute(self, statement):
         address = f"postgresql://postgres@127.0.0.1:{self.port}"
