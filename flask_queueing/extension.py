@@ -1,7 +1,7 @@
 """`Queueing`: the extension object."""
 
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from datetime import tzinfo
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -14,10 +14,11 @@ from .app.database import AppDatabase
 from .app.registrations import Registrations
 from .app.runtime import EXTENSION, Runtime, current_runtime
 from .dispatch.dispatcher import Dispatcher
+from .dispatch.holding import send_held, watch_views
 from .drivers.sql.tables import define_tables
 from .errors import ConfigurationError, checked
 from .jobs.base import Dispatchable, Middleware
-from .jobs.current import CLIENT, current_client
+from .jobs.current import CLIENT, Transactional, current_client
 from .jobs.events import check_early
 from .jobs.info import BatchInfo, JobInfo
 from .jobs.options import connection_name
@@ -70,22 +71,31 @@ class Queueing:
         app.extensions[EXTENSION], app.extensions[CLIENT] = runtime, dispatcher
         self._registered.note_app(app)
         app.cli.add_command(commands)
+        transaction.watch_sessions()
         if database is not None:
-            transaction.watch(database)
+            for engine in [database.engine, *database.other_engines]:
+                transaction.watch_engine(engine)
+            watch_views(app)
             # Teardown functions run last to first, so this one sees the session before it closes.
             app.teardown_appcontext(dispatcher.teardown)
         discovery.import_all(modules)
         runtime.subscriptions.all()
 
-    def dispatch_many(self, jobs: Iterable[Dispatchable]) -> int:
+    def dispatch_many(
+        self, jobs: Iterable[Dispatchable], *, session: Transactional | None = None
+    ) -> int:
         """Dispatch jobs a thousand to a call, and return how many there were."""
-        return current_client().dispatch_many(jobs)
+        client = current_client()
+        with nullcontext() if session is None else client.following(session):
+            return client.dispatch_many(jobs)
 
     def find(self, job_id: str, connection: str | None = None) -> JobInfo | None:
         """A job that waits, runs or has failed; a finished one only if it has `keep_for`."""
+        send_held()
         return Admin(self._runtime(), connection).find(job_id)
 
     def find_batch(self, batch_id: str, connection: str | None = None) -> BatchInfo | None:
+        send_held()
         return Admin(self._runtime(), connection).find_batch(batch_id)
 
     def provide(self, service: type[T], factory: Callable[[], T]) -> None:

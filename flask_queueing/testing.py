@@ -13,6 +13,7 @@ from .app.connections import Connection
 from .app.restoring import restore_job
 from .app.runtime import Runtime
 from .attempts.inline import InlineWorker
+from .dispatch.holding import send_held
 from .drivers.memory import MemoryDriver
 from .errors import QueueError
 from .format.stored import NewJob
@@ -68,6 +69,7 @@ class Fake:
                 f"A fake never sees {kind!r}. Pass the class of a job, an event or a queued "
                 "listener, or a @job function."
             )
+        send_held()
         with self._context():
             return [
                 seen.subject
@@ -104,6 +106,7 @@ class Fake:
 
     def assert_nothing_dispatched(self) -> None:
         __tracebackhide__ = True
+        send_held()
         if self._seen:
             raise self._mismatch("Expected no job and no event.")
 
@@ -114,6 +117,7 @@ class Fake:
             raise QueueError("The session has uncommitted writes. Commit before drain().")
         if session:
             session.commit()  # Ends its snapshot, and lets go of jobs with `after_commit=True`.
+        send_held()
         attempts = self._worker.drain()
         if session:
             session.expire_all()  # The test's own models now show what the jobs did.

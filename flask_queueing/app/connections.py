@@ -1,9 +1,9 @@
 """Picking a store. Only this module gives a meaning to the names `database`, `redis` and `sync`."""
 
 import threading
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import sqlalchemy as sa
@@ -17,6 +17,7 @@ from ..jobs.flows import connection_of
 from ..jobs.options import CONNECTIONS
 from .database import AppDatabase
 from .settings import Settings
+from .tables import AppTables
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -27,18 +28,26 @@ class Connection:
     driver: Driver
     # The SQL tables that it needs: for its jobs, or for its outbox.
     tables: SqlDriver | None = None
-    # A dispatch is written to those tables inside the app's own transaction.
-    joins_transactions: bool = False
+    # With these, a dispatch is written inside the app's own transaction, in whichever bind.
+    outbox_tables: AppTables | None = None
     # Its jobs run in the process that dispatches them.
     runs_inline: bool = False
-    # A dispatch cannot go ahead while the app's session holds SQLite's write lock.
-    needs_write_lock: bool = False
+    # A dispatch may write to the app's database, on a connection that is not the caller's.
+    shares_app_database: bool = False
+    # The SQLite files that it may write to in that way.
+    sqlite_files: frozenset[str | None] = frozenset()
     # Its jobs outlive the process, and so can be delivered twice.
     is_durable: bool = True
 
     @property
     def has_outbox(self) -> bool:
-        return self.tables is not None and self.tables is not self.driver
+        """Whether its workers have to relay entries from the app's databases."""
+        return self.outbox_tables is not None
+
+    @property
+    def relays_elsewhere(self) -> bool:
+        """Whether it has an outbox, and its store is not one of the app's databases."""
+        return self.outbox_tables is not None and self.tables is not self.driver
 
     def check_tables(self, *, indexes: bool = False) -> None:
         """Raise `SchemaError` if the tables that it needs are missing or out of date."""
@@ -54,10 +63,10 @@ class Connections:
         self._own_file = Path(app.instance_path, "queue.sqlite3")  # for an app without a database
         self._opened: dict[str, Connection] = {}
         self._lock = threading.RLock()
-        # The queue's tables in the app's own database, if it has one.
-        self.app_tables: SqlDriver | None = None
-        if database is not None:
-            self.app_tables = SqlDriver(database.engine, define_tables(database.metadata))
+        self._database = database
+        self.databases = AppTables(database) if database else None
+        # The queue's tables in the app's default bind, if the app has a database.
+        self.app_tables = None if self.databases is None else self.databases.default
         if settings.connection == "redis":
             self.get()  # It connects later, but no request should wait for the import of RQ.
 
@@ -72,12 +81,11 @@ class Connections:
 
     def tables_in(self, engine: sa.Engine) -> SqlDriver | None:
         """The queue's tables in one of the app's databases, if it has them."""
-        tables = self.app_tables
-        return tables if tables and tables.link.app_engine is engine else None
+        return None if self.databases is None else self.databases.of(engine)
 
-    def all_tables(self) -> list[SqlDriver]:
+    def all_tables(self) -> Sequence[SqlDriver]:
         """The queue's tables in each of the app's databases that has them."""
-        return [self.app_tables] if self.app_tables else []
+        return () if self.databases is None else self.databases
 
     def name_for(self, item: object) -> str:
         """The connection that a job, a chain or a batch goes to, unless its dispatch picks one."""
@@ -105,25 +113,25 @@ class Connections:
             self._opened = previous
 
     def close(self) -> None:
-        drivers = {connection.driver for connection in self._opened.values()}
-        for driver in filter(None, {*drivers, self.app_tables}):
-            driver.close()
+        for connection in self._opened.values():
+            connection.driver.close()
+        if self.databases is not None:
+            self.databases.close()
 
     def _open(self, name: str) -> Connection:
+        engines = [self._database.engine, *self._database.other_engines] if self._database else []
         if name == "sync":
-            return Connection(
-                name, MemoryDriver(), runs_inline=True, needs_write_lock=True, is_durable=False
-            )
+            inline = Connection(name, MemoryDriver(), runs_inline=True, is_durable=False)
+            return _writing_to(engines, inline)  # Its jobs may write to any of them.
         if name == "redis":
             from ..drivers.rq import RqDriver
 
-            outbox = self.app_tables if self._settings.outbox else None
             redis = RqDriver(self._settings.require_redis_url())
-            return Connection(name, redis, outbox, joins_transactions=outbox is not None)
-        if tables := self.app_tables:
-            return Connection(name, tables, tables, joins_transactions=True, needs_write_lock=True)
-        tables = self._open_own_file()
-        return Connection(name, tables, tables)
+            if not self._settings.outbox:
+                return Connection(name, redis)
+            return _writing_to(engines[:1], Connection(name, redis, self.app_tables, self.databases))
+        tables = self.app_tables or self._open_own_file()
+        return _writing_to(engines[:1], Connection(name, tables, tables, self.databases))
 
     def _open_own_file(self) -> SqlDriver:
         self._own_file.parent.mkdir(parents=True, exist_ok=True)
@@ -132,3 +140,8 @@ class Connections:
         if schema.missing_parts(driver):
             schema.migrate(driver)
         return driver
+
+
+def _writing_to(engines: list[sa.Engine], connection: Connection) -> Connection:
+    files = frozenset(engine.url.database for engine in engines if engine.name == "sqlite")
+    return replace(connection, shares_app_database=bool(engines), sqlite_files=files)

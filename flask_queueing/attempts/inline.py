@@ -3,7 +3,10 @@
 import contextvars
 import threading
 import time
+from contextlib import AbstractContextManager, nullcontext
 from itertools import count
+
+from flask import has_app_context
 
 from ..app.announcements import announce_duplicates
 from ..app.connections import Connection
@@ -38,10 +41,15 @@ class InlineWorker:
         self._thread.draining = True
         try:
             # In an empty context, a job cannot see the caller's request, just as on a worker.
-            return contextvars.Context().run(self._drain)
+            with self._callers_session_set_aside():
+                return contextvars.Context().run(self._drain)
         finally:
             self._thread.draining = False
             self.driver.skipped = 0
+
+    def _callers_session_set_aside(self) -> AbstractContextManager[None]:
+        database = self._setup.runtime.database
+        return database.session_set_aside() if database and has_app_context() else nullcontext()
 
     def _drain(self) -> int:
         driver = self.driver

@@ -4,6 +4,7 @@ import click
 
 from ..app.runtime import current_runtime
 from ..drivers.sql import schema
+from ..drivers.sql.binds import BindDriver, BindState
 from ..errors import QueueError
 from . import scaffold
 from .base import Parsed, commands
@@ -22,6 +23,25 @@ def migrate() -> None:
         say(f"Created {', '.join(created)} in {tables.address}.")
     else:
         say("The queue's tables are up to date.")
+    if connections.databases is not None:
+        for bind in connections.databases.binds:
+            say(_migrate_bind(bind))
+
+
+def _migrate_bind(bind: BindDriver) -> str:
+    """A bind that cannot have its table does not fail the command, because the app still works."""
+    state = bind.state()
+    if state is BindState.READY:
+        return f"The bind {bind.name} is up to date."
+    if state is BindState.READ_ONLY:
+        return f"The bind {bind.name} is read-only, and needs no table."
+    if state is BindState.UNREACHABLE:
+        return f"Skipped the bind {bind.name}: the queue cannot use {bind.address}."
+    try:
+        bind.create_table()
+    except QueueError as error:
+        return f"Skipped the bind {bind.name}. {error}"
+    return f"Created queue_records in the bind {bind.name}."
 
 
 @commands.command()

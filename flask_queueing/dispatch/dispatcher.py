@@ -1,15 +1,16 @@
 """Deciding when a dispatch is stored: now, or with the app's commit."""
 
 from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager
 from datetime import datetime
 from functools import partial
 from typing import Any
 
 from ..app import transaction
 from ..app.connections import Connection
-from ..app.drafts import Draft, draft
+from ..app.drafts import draft
 from ..app.runtime import Runtime
-from ..app.transaction import GoesAhead
+from ..app.transaction import Followed, GoesAhead
 from ..attempts.direct import DirectCall
 from ..errors import DispatchError, checked
 from ..format.stored import NewJob
@@ -21,8 +22,11 @@ from ..jobs.options import connection_name
 from ..jobs.spec import spec_of
 from ..support import units
 from .delivery import Delivery
+from .following import following, transaction_for
+from .holding import held_here, held_so_far, send_held
 from .listeners import call_after_commit, call_listener
-from .pending import DispatchGroup, PendingCall, PendingDispatch, Whereabouts
+from .own_locks import open_reader
+from .pending import PendingCall, PendingDispatch, PendingWrite, Whereabouts, by_connection
 
 _CHUNK_JOBS, _CHUNK_BYTES = 1000, 4_000_000
 _FLOW_BYTES = 40_000  # what a chain or a batch is taken to weigh
@@ -35,6 +39,9 @@ class Dispatcher:
         self._runtime = runtime
         self._delivery = Delivery(runtime)
 
+    def following(self, session: object) -> AbstractContextManager[None]:
+        return following(session)
+
     def dispatch(
         self,
         item: Dispatchable | Queueable,
@@ -43,30 +50,40 @@ class Dispatcher:
         delay: units.Duration | datetime | None = None,
         after_commit: bool | None = None,
     ) -> Handle:
-        drafted = draft(self._runtime, item, queue, delay)
-        whereabouts = Whereabouts(drafted.id, self._connection_for(item, connection))
-        if not self._defer(item, drafted, whereabouts, after_commit):
-            group = DispatchGroup(whereabouts.connection, [drafted.build()], [whereabouts])
-            self._delivery.ship(group)
-        return Handle(drafted.id, whereabouts.connection.name, whereabouts)
+        pending = self._prepare(item, queue, connection, delay)
+        after_commit = self._after_commit_for(item, after_commit)
+        if awaited := self._choose_wait(item, pending, after_commit):
+            self._defer(awaited, pending)
+        else:
+            self._send([pending], may_hold=after_commit is None)
+        whereabouts = pending.whereabouts
+        return Handle(whereabouts.id, whereabouts.connection.name, whereabouts)
 
     def dispatch_many(self, items: Iterable[Dispatchable]) -> int:
-        unsent: dict[str, DispatchGroup] = {}
+        unsent: list[PendingDispatch] = []
         count = size = 0
+
+        def send_unsent() -> None:
+            nonlocal unsent, size
+            chunk, unsent, size = unsent, [], 0
+            for members in by_connection(chunk):
+                self._send(members, may_hold=len(chunk) < _CHUNK_JOBS)
+
         try:
-            for count, item in enumerate(items, start=1):
-                drafted, connection = draft(self._runtime, item), self._connection_for(item)
-                if self._defer(item, drafted, Whereabouts(drafted.id, connection)):
+            for item in items:
+                pending = self._prepare(item)
+                count += 1
+                if awaited := self._choose_wait(item, pending, self._after_commit_for(item)):
+                    send_unsent()  # The jobs keep their order.
+                    self._defer(awaited, pending)
                     continue
-                if connection.name not in unsent:
-                    unsent[connection.name] = DispatchGroup(connection)
-                unsent[connection.name].plans.append(plan := drafted.build())
+                unsent.append(pending)
+                plan = pending.plan
                 size += len(plan.payload) if isinstance(plan, NewJob) else _FLOW_BYTES
-                if count % _CHUNK_JOBS == 0 or size > _CHUNK_BYTES:
-                    self._ship_all(unsent)
-                    size = 0
+                if len(unsent) == _CHUNK_JOBS or size > _CHUNK_BYTES:
+                    send_unsent()
         finally:  # As with a loop of single dispatches, every job before a refused one is queued.
-            self._ship_all(unsent)
+            send_unsent()
         return count
 
     def run_now(self, job: Job) -> Any:
@@ -76,7 +93,7 @@ class Dispatcher:
         """Call the listeners of an event, and dispatch the queued ones."""
         runtime = self._runtime
         for watcher in runtime.event_watchers:
-            self._after_commit(type(event).__name__, partial(watcher, event))
+            self._call_after_commit(event, type(event).__name__, partial(watcher, event))
         for subscription in runtime.subscriptions.of(type(event)):
             if spec := subscription.spec:
                 listener = spec.arguments.build(spec.cls, {"event": event})
@@ -84,62 +101,98 @@ class Dispatcher:
                     self.dispatch(listener)
             elif subscription.after_commit:
                 call = partial(call_after_commit, runtime, subscription, event)
-                self._after_commit(subscription.name, call)
+                self._call_after_commit(event, subscription.name, call)
             else:
                 call_listener(runtime, subscription, event)
+
+    def write_with_commit(self, followed: Followed, write: PendingWrite) -> None:
+        followed.writes.uncommitted = True
+        self._defer(followed, write)
 
     def teardown(self, _: BaseException | None) -> None:
         if session := self._runtime.session():
             transaction.before_teardown(session)
 
-    def _after_commit(self, name: str, call: Callable[[], object]) -> None:
-        """Call something at the moment when a job dispatched here would be queued."""
-        session = self._runtime.session()
-        if session and transaction.has_uncommitted(session):
-            transaction.defer(session, self._delivery, PendingCall(name, call))
+    def _call_after_commit(self, event: Event, name: str, call: Callable[[], object]) -> None:
+        """Call something with the commit if the event's transaction has writes, and else now."""
+        followed = transaction_for(event, self._runtime.database)
+        if followed and followed.has_uncommitted():
+            self._defer(followed, PendingCall(name, call))
         else:
             call()
 
-    def _connection_for(self, item: object, chosen: str | None = None) -> Connection:
+    def _prepare(
+        self,
+        item: object,
+        queue: str | None = None,
+        connection: str | None = None,
+        delay: units.Duration | datetime | None = None,
+    ) -> PendingDispatch:
+        drafted = draft(self._runtime, item, queue, delay)
+        whereabouts = Whereabouts(drafted.id, self._connection_for(item, connection))
+        plan = drafted.build() if drafted.ready else None
+        return PendingDispatch(label_of(item), whereabouts, drafted, plan)
+
+    def _connection_for(self, item: object, chosen: str | None) -> Connection:
         connections = self._runtime.connections
         if chosen is None:
             return connections.get(connections.name_for(item))
         return connections.get(checked(DispatchError, "The connection", connection_name, chosen))
 
-    def _defer(
-        self,
-        item: object,
-        drafted: Draft,
-        whereabouts: Whereabouts,
-        after_commit: bool | None = None,
-    ) -> bool:
-        """Hand the dispatch to the session's transaction, if it has to wait for it."""
-        if (database := self._runtime.database) is None:
-            return False
-        if after_commit is None and isinstance(item, Queueable):
-            after_commit = spec_of(type(item)).options.after_commit
-        if (session := database.session() if after_commit else database.existing_session()) is None:
-            return False
-        waits_for_writes = after_commit is None and self._runtime.settings.after_commit
-        if after_commit:
-            goes_ahead = GoesAhead.UNLESS_WORK_IS_LOST
-        elif waits_for_writes and transaction.has_uncommitted(session):
-            goes_ahead = GoesAhead.ON_COMMIT
-        else:
-            if not drafted.ready:
-                session.flush()
-            # On SQLite, nothing else can write until this session lets go of its lock.
-            if not (
-                whereabouts.connection.needs_write_lock and transaction.holds_sqlite_lock(session)
-            ):
-                return False
-            goes_ahead = GoesAhead.ALWAYS
-        plan = drafted.build() if drafted.ready else None
-        pending = PendingDispatch(label_of(item), goes_ahead, whereabouts, drafted, plan)
-        transaction.defer(session, self._delivery, pending)
-        return True
+    def _after_commit_for(self, item: object, chosen: bool | None = None) -> bool | None:
+        """None means that the job waits for a commit only if there is something to commit."""
+        if chosen is None and isinstance(item, Queueable):
+            chosen = spec_of(type(item)).options.after_commit
+        return False if chosen is None and not self._runtime.settings.after_commit else chosen
 
-    def _ship_all(self, unsent: dict[str, DispatchGroup]) -> None:
-        while unsent:
-            _, group = unsent.popitem()
-            self._delivery.ship(group)
+    def _choose_wait(
+        self, item: object, pending: PendingDispatch, after_commit: bool | None
+    ) -> Followed | None:
+        """The transaction that a dispatch has to wait for, if any. This sets its `goes_ahead`."""
+        if after_commit is False and pending.plan is not None:
+            return None
+        database = self._runtime.database
+        followed = transaction_for(item, database)
+        held = held_so_far()
+        is_held = after_commit is None and held is not None and held.is_in_view
+        if followed is None and database and (after_commit or is_held):
+            followed = transaction.follow_session(database.session())
+        if followed is None:
+            pending.plan = pending.plan or pending.draft.build()
+            return None
+        if followed.is_rolling_back:  # It comes from a listener, and is not part of what is undone.
+            pending.goes_ahead = GoesAhead.ALWAYS
+        elif after_commit:
+            pending.goes_ahead = GoesAhead.UNLESS_WORK_IS_LOST
+        elif after_commit is None and followed.has_uncommitted():
+            pending.goes_ahead = GoesAhead.ON_COMMIT
+        elif after_commit is None and followed.writes.possible:
+            pending.goes_ahead = GoesAhead.UNLESS_WORK_IS_LOST
+        elif pending.plan is None:  # Its new model has no key yet, and no worker could load it.
+            pending.goes_ahead = GoesAhead.ALWAYS
+        elif is_held:
+            pending.goes_ahead = GoesAhead.HELD
+        else:
+            return None
+        return followed
+
+    def _send(self, items: list[PendingDispatch], *, may_hold: bool) -> None:
+        """Store items of one connection that have no commit to wait for."""
+        if may_hold:
+            reader = open_reader(self._runtime, items[0].whereabouts.connection)
+            # A loop that has dispatched so many without a write is unlikely to make one.
+            if reader and reader.waiting_count < _CHUNK_JOBS:
+                for item in items:
+                    item.goes_ahead = GoesAhead.HELD
+                    self._defer(reader, item)
+                return
+            send_held()  # Those were dispatched earlier.
+        self._delivery.send_now(items)
+
+    def _defer(self, followed: Followed, item: PendingDispatch | PendingCall | PendingWrite) -> None:
+        if isinstance(item, PendingDispatch) and item.goes_ahead is GoesAhead.HELD:
+            item.whereabouts.send_held = followed.send_held
+            held_here().add(followed)
+        else:
+            followed.begin()
+        followed.defer(self._delivery, item)

@@ -1,12 +1,13 @@
 """A dispatch on its way from the caller into a store."""
 
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from ..app.connections import Connection
 from ..app.drafts import Draft
 from ..app.transaction import GoesAhead
+from ..drivers.sql import SqlDriver
 from ..format.plans import Plan
 from ..format.stored import NewJob
 from ..rules.departures import REMEMBERED_FOR, state_in_store
@@ -24,9 +25,12 @@ class Whereabouts:
     connection: Connection
     known_state: str | None = "pending"  # None while the store is the one to ask
     outbox_key: str = ""
+    send_held: Callable[[], None] | None = None  # set while it is held
     _last_seen: float = 0  # when it was last known to be in the store
 
     def state(self) -> str:
+        if self.send_held:
+            self.send_held()
         if self.known_state:
             return self.known_state
         asked_at, last_seen = time.time(), self._last_seen or time_of(self.id)
@@ -45,18 +49,19 @@ class Whereabouts:
 
 @dataclass(slots=True)
 class PendingDispatch:
-    """A dispatch that waits for a transaction to end."""
+    """A job, a chain or a batch that has not reached its store."""
 
     name: str
-    goes_ahead: GoesAhead
     whereabouts: Whereabouts
     draft: Draft
     plan: Plan | None  # None until its new models have their keys
+    goes_ahead: GoesAhead = GoesAhead.ALWAYS
+    group: "DispatchGroup | None" = None  # the one that it was staged in
 
 
 @dataclass(slots=True)
 class PendingCall:
-    """A function that waits for a commit."""
+    """A function to call after a commit."""
 
     name: str
     call: Callable[[], object]
@@ -64,6 +69,19 @@ class PendingCall:
 
 
 @dataclass(slots=True)
+class PendingWrite:
+    """A function that writes in the transaction, just before its commit."""
+
+    name: str
+    write: Callable[[], object]
+    goes_ahead: GoesAhead = GoesAhead.ON_COMMIT
+    is_waiting: bool = True  # False once it has been written, or dropped
+
+
+Pending = PendingDispatch | PendingCall | PendingWrite
+
+
+@dataclass(slots=True, eq=False)
 class DispatchGroup:
     """Plans that go to one connection together."""
 
@@ -72,14 +90,18 @@ class DispatchGroup:
     whereabouts: list[Whereabouts] = field(default_factory=list)
     duplicates: list[NewJob] | None = None  # None until the plans are stored
     outbox_key: str = ""
+    outbox_tables: list[SqlDriver] = field(default_factory=list)  # those that hold its entry
+    may_commit_in_part: bool = False  # Its transaction wrote to several databases.
+
+    @classmethod
+    def of(cls, items: list[PendingDispatch]) -> "DispatchGroup":
+        """The items have one connection, and their plans."""
+        plans = [item.plan for item in items if item.plan is not None]
+        return cls(items[0].whereabouts.connection, plans, [item.whereabouts for item in items])
 
 
-def group_by_connection(items: Iterable[PendingDispatch | PendingCall]) -> list[DispatchGroup]:
-    groups: dict[Connection, DispatchGroup] = {}
+def by_connection(items: list[PendingDispatch]) -> list[list[PendingDispatch]]:
+    lists: dict[Connection, list[PendingDispatch]] = {}
     for item in items:
-        if isinstance(item, PendingDispatch):
-            connection = item.whereabouts.connection
-            group = groups.setdefault(connection, DispatchGroup(connection))
-            group.plans.append(item.plan or item.draft.build())
-            group.whereabouts.append(item.whereabouts)
-    return list(groups.values())
+        lists.setdefault(item.whereabouts.connection, []).append(item)
+    return list(lists.values())

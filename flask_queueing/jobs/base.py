@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NoReturn, dataclass_transform
 from ..errors import JobFailed, QueueError
 from ..support import units
 from .arguments import Arguments, Fields, declare_arguments
-from .current import attempt_of, current_client, running_attempt
+from .current import Transactional, attempt_of, current_client, running_attempt
 from .handle import Handle
 from .info import BatchInfo
 from .interrupts import Fail, Release
@@ -41,12 +41,18 @@ class Dispatchable:
         connection: str | None = None,
         delay: units.Duration | datetime | None = None,
         after_commit: bool | None = None,
+        session: Transactional | None = None,
     ) -> Handle:
         """Queue it: with the commit if the session has uncommitted writes, else at once.
 
-        On a chain or a batch, `queue` applies to every job in it.
+        On a chain or a batch, `queue` applies to every job in it. `session` is the session or
+        the connection to go with, if that is neither `db.session` nor the one of the job's models.
         """
-        return current_client().dispatch(self, queue, connection, delay, after_commit)
+        client = current_client()
+        if session is None:
+            return client.dispatch(self, queue, connection, delay, after_commit)
+        with client.following(session):
+            return client.dispatch(self, queue, connection, delay, after_commit)
 
 
 class Queueable(HasOptions):

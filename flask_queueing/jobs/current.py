@@ -4,11 +4,14 @@ Both are built in packages that import this one, so they are known here only as 
 """
 
 from collections.abc import Iterable
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from datetime import datetime
 from typing import Any, Protocol
 
+import sqlalchemy as sa
 from flask import current_app
+from sqlalchemy.orm import Session, scoped_session
 
 from ..errors import ConfigurationError, QueueError
 from ..support import units
@@ -17,9 +20,14 @@ from .info import BatchInfo
 
 CLIENT = "queueing.client"  # its key in `app.extensions`
 
+Transactional = Session | scoped_session[Any] | sa.Connection  # what a dispatch can go with
+
 
 class Client(Protocol):
     """The way into one app's queue."""
+
+    def following(self, session: Transactional) -> AbstractContextManager[None]:
+        """Inside this block, dispatches go with the transaction of `session`."""
 
     def dispatch(
         self,

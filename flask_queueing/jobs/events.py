@@ -5,6 +5,7 @@ import inspect
 import types
 import typing
 from collections.abc import Callable
+from contextlib import nullcontext
 from typing import TYPE_CHECKING, Any, ClassVar, dataclass_transform
 
 from ..errors import DefinitionError, UnknownJob
@@ -13,7 +14,7 @@ from ..support.annotations import resolve_annotation, signature_of
 from ..support.naming import class_name, source_line
 from .arguments import declare_arguments
 from .base import Queueable
-from .current import current_client
+from .current import Transactional, current_client
 from .mixins import give_way_to_mixins
 from .names import is_from_app_factory, refuse_displaced, take_name
 from .options import OPTION_NAMES
@@ -38,10 +39,12 @@ class Event:
         take_name(cls, name, event_classes.get(name))
         event_classes[name] = cls
 
-    def dispatch(self) -> None:
-        """Call its listeners, and queue the queued ones."""
+    def dispatch(self, *, session: Transactional | None = None) -> None:
+        """Call its listeners, and queue the queued ones. What they dispatch goes with `session`."""
         refuse_displaced(type(self))
-        current_client().notify(self)
+        client = current_client()
+        with nullcontext() if session is None else client.following(session):
+            client.notify(self)
 
 
 class Listener:

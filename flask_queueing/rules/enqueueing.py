@@ -1,10 +1,10 @@
 """Putting jobs, chains and batches into a store."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from ..drivers.base import Driver, Transaction
-from ..format.plans import Plan
+from ..format.plans import BatchPlan, ChainPlan, Plan
 from ..format.stored import NewJob
 from .flows import Flows
 
@@ -18,6 +18,20 @@ def enqueue(driver: Driver, plans: Sequence[Plan], **where: Any) -> list[NewJob]
         plain.append(plan)
     driver.push(plain, **where)  # No rule applies to these, so nothing has to be read.
     return []
+
+
+def takes_shared_keys(plans: Iterable[Plan | None]) -> bool:
+    """Whether starting these plans may write a record that another dispatch can want too."""
+    for plan in plans:
+        if isinstance(plan, NewJob) and plan.read_payload().unique:
+            return True
+        if isinstance(plan, ChainPlan) and takes_shared_keys(plan.steps):
+            return True
+        if isinstance(plan, BatchPlan) and takes_shared_keys(
+            [*plan.members, plan.then, plan.finally_]
+        ):
+            return True
+    return False
 
 
 def start(tx: Transaction, plans: Sequence[Plan]) -> list[NewJob]:

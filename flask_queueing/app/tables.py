@@ -1,0 +1,73 @@
+"""The queue's tables in the app's own databases."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+import sqlalchemy as sa
+
+from ..drivers.sql import SqlDriver
+from ..drivers.sql.binds import BindDriver
+from ..drivers.sql.borrowing import borrow_when_lent
+from ..drivers.sql.tables import define_tables
+from ..errors import ConfigurationError
+from . import transaction
+from .database import AppDatabase
+
+_LOOK_AGAIN_AFTER = 10  # seconds, at a bind that was not ready
+
+
+class AppTables(Sequence[SqlDriver]):
+    """The default bind has all of the tables, and each other one that can has `queue_records`.
+
+    As a sequence it gives those that are ready now. It asks the binds only when it is read.
+    """
+
+    def __init__(self, database: AppDatabase) -> None:
+        self._database = database
+        self.default = SqlDriver(database.engine, define_tables(database.metadata()))
+        self._lend_to(self.default, None)
+        self.binds: list[BindDriver] = []
+        for name, engine in database.binds.items():
+            with suppress(ConfigurationError):  # The queue does not support that kind of database.
+                self.binds.append(bind := BindDriver(name, engine, database.metadata(name)))
+                self._lend_to(bind, name)
+
+    def __iter__(self) -> Iterator[SqlDriver]:
+        yield self.default
+        yield from (bind for bind in self.binds if bind.is_ready(trust_for=_LOOK_AGAIN_AFTER))
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self)
+
+    def __getitem__(self, position: Any) -> Any:
+        return list(iter(self))[position]
+
+    def of(self, engine: sa.Engine) -> SqlDriver | None:
+        """Those of one of the app's engines, if it has them."""
+        if engine is self.default.link.app_engine:
+            return self.default
+        for bind in self.binds:
+            if engine is bind.link.app_engine and bind.is_ready():
+                return bind
+        return None
+
+    def reached_by(self, connection: sa.Connection) -> SqlDriver | None:
+        """Like `of`, and also for another engine with the same URL as one of the app's."""
+        engine = connection.engine
+        if found := self.of(engine):
+            return found
+        for tables in [self.default, *self.binds]:
+            link = tables.link
+            if engine.url == link.app_engine.url and not link.in_memory:
+                return self.of(link.app_engine)
+        return None
+
+    def close(self) -> None:
+        for tables in [self.default, *self.binds]:
+            tables.close()
+
+    def _lend_to(self, tables: SqlDriver, bind: str | None) -> None:
+        find_lent = partial(self._database.test_connection, bind)
+        borrow_when_lent(tables.link, find_lent, transaction.borrowing)

@@ -1,0 +1,184 @@
+"""One of the app's transactions, and the items that wait for it to end."""
+
+import logging
+import threading
+import weakref
+from abc import ABC, abstractmethod
+from enum import Enum, auto
+from typing import Any, Protocol
+
+import sqlalchemy as sa
+
+from .writes import Writes
+
+log = logging.getLogger("flask_queueing")
+
+
+class GoesAhead(Enum):
+    """Which endings of the transaction let a deferred item go ahead."""
+
+    ON_COMMIT = auto()
+    UNLESS_WORK_IS_LOST = auto()  # also if the session ends with no write and no rollback
+    ALWAYS = auto()
+    HELD = auto()  # always, and sooner if `send_held` is called
+
+    @property
+    def survives_rollback(self) -> bool:
+        return self in (GoesAhead.ALWAYS, GoesAhead.HELD)
+
+
+class Ending(Enum):
+    COMMIT = auto()
+    ROLLBACK = auto()
+    CLOSE = auto()  # Nobody has asked for either of the others.
+
+
+class Deferred(Protocol):
+    """Something that waits for a transaction to end."""
+
+    name: str
+    goes_ahead: GoesAhead
+
+
+class CommitHandler(Protocol):
+    """Acts on the deferred items as their transaction ends."""
+
+    def stage(self, transaction: "Followed", items: list[Any]) -> None:
+        """Write into the transaction that is about to commit."""
+
+    def deliver(self, items: list[Any]) -> None:
+        """Finish what `stage` began, now that the transaction has committed."""
+
+    def send(self, items: list[Any]) -> None:
+        """Act on items that go ahead without a commit."""
+
+    def drop(self, items: list[Any]) -> None: ...
+
+    def is_lent_by_a_test(self, connection: sa.Connection) -> bool:
+        """Whether its transaction wraps a whole test, and so will never commit."""
+
+
+class _Thread(threading.local):
+    def __init__(self) -> None:
+        self.transactions: set[weakref.ref[Followed]] = set()
+
+
+_thread = _Thread()
+
+
+def open_in_this_thread() -> "list[Followed]":
+    found = [reference() for reference in list(_thread.transactions)]
+    return [transaction for transaction in found if transaction is not None]
+
+
+class Followed(ABC):
+    """What is known about one outermost transaction, of a session or of a plain connection."""
+
+    def __init__(self) -> None:
+        self.writes = Writes()
+        self.once_keys: dict[str, Any] = {}  # those that `once` will write with the commit
+        self._handler: CommitHandler | None = None
+        self._depth = 0  # It goes up and down with the savepoints.
+        self._waiting: list[tuple[int, Deferred]] = []  # each with the depth that it belongs to
+        self._staged = 0  # So many of them, from the start of the list, have been staged.
+        self._neighbours = _thread.transactions
+        self._neighbours.add(weakref.ref(self, self._neighbours.discard))
+
+    @abstractmethod
+    def has_uncommitted(self) -> bool:
+        """Whether a job that is dispatched now has to wait for the commit."""
+
+    @abstractmethod
+    def connections_with_writes(self) -> list[sa.Connection]:
+        """Where a job has to be stored, to commit with the data."""
+
+    @abstractmethod
+    def begin(self) -> None:
+        """Make sure that it has begun, because otherwise a rollback would go unnoticed."""
+
+    @property
+    def waiting_count(self) -> int:
+        return len(self._waiting)
+
+    @property
+    def is_rolling_back(self) -> bool:
+        return False
+
+    def own_connections(self) -> list[sa.Connection]:
+        """Its connections, except one that a session is using inside it."""
+        return self.writes.connections
+
+    def defer(self, handler: CommitHandler, item: Deferred) -> None:
+        self._handler = handler
+        self._waiting.append((self._depth, item))
+
+    def send_held(self) -> None:
+        held: list[Deferred] = []
+        others = self._waiting[: self._staged]
+        for depth, item in self._waiting[self._staged :]:
+            if item.goes_ahead is GoesAhead.HELD:
+                held.append(item)
+            else:
+                others.append((depth, item))
+        self._waiting = others
+        if held and self._handler:
+            self._handler.send(held)
+
+    def stage(self) -> None:
+        if self._handler and (items := [item for _, item in self._waiting[self._staged :]]):
+            # If this raises, the items still wait, so the data cannot be committed without them.
+            self._handler.stage(self, items)
+            self._staged += len(items)
+
+    def begin_savepoint(self) -> None:
+        self._depth += 1
+
+    def end_savepoint(self, ending: Ending) -> None:
+        """What was deferred inside it passes to the level around it, or is dropped."""
+        inside: list[Deferred] = []
+        while self._waiting and self._waiting[-1][0] == self._depth:
+            inside.append(self._waiting.pop()[1])
+        self._depth -= 1
+        if ending is not Ending.COMMIT:
+            self._staged = min(self._staged, len(self._waiting))
+        dropped = []
+        for item in reversed(inside):
+            if ending is Ending.COMMIT or item.goes_ahead.survives_rollback:
+                self._waiting.append((self._depth, item))
+            else:
+                dropped.append(item)
+        self._drop(dropped, ending)
+
+    def pass_on(self, outer: "Followed") -> None:
+        """This has committed into another transaction, so its items wait for that one now."""
+        if self._handler:
+            outer.stage()
+            for _, item in self._waiting:
+                outer.defer(self._handler, item)
+            outer._staged += self._staged
+            self._waiting.clear()
+
+    def end(self, ending: Ending, *, lost_work: bool = True) -> None:
+        self._neighbours.discard(weakref.ref(self))
+        items = [item for _, item in self._waiting]
+        self._waiting.clear()
+        if not (items and self._handler):
+            return
+        if ending is Ending.COMMIT:
+            self._handler.deliver(items)
+            return
+        allowed = {GoesAhead.ALWAYS, GoesAhead.HELD}
+        if ending is Ending.CLOSE and not lost_work:
+            allowed.add(GoesAhead.UNLESS_WORK_IS_LOST)
+        self._drop([item for item in items if item.goes_ahead not in allowed], ending)
+        self._handler.send([item for item in items if item.goes_ahead in allowed])
+
+    def _drop(self, items: list[Deferred], ending: Ending) -> None:
+        if not (items and self._handler):
+            return
+        self._handler.drop(items)
+        if ending is Ending.CLOSE:
+            log.warning(
+                "Dropped %s: the session ended without a commit. Call db.session.commit().",
+                ", ".join(dict.fromkeys(item.name for item in items)),
+            )

@@ -1,0 +1,268 @@
+"""Following the transactions of sessions: `db.session`, and any other in the process."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cache
+from typing import Any
+
+import sqlalchemy as sa
+from sqlalchemy.orm import Session, SessionTransaction, SessionTransactionOrigin
+
+from .connections import SESSION, follow_connection, followed_on, watch_engine
+from .followed import CommitHandler, Deferred, Ending, Followed
+
+_KEY = "flask_queueing"  # in `session.info`
+
+
+class FollowedSession(Followed):
+    """A session's outermost transaction. It can be followed before it has begun."""
+
+    def __init__(self, session: Session) -> None:
+        super().__init__()
+        self.session = session
+        self.had_changes = False  # The session has held changes, whether it flushed them or not.
+        self.on_writes: Callable[[set[sa.Engine]], None] | None = None  # See `commit_and_report`.
+        self._savepoints: list[bool] = []  # for each open one: were there writes before it?
+        self._commits_begun = 0  # of savepoints, and of the transaction itself
+        self._ending = Ending.CLOSE  # of the innermost transaction, as far as we have heard
+        self._is_rolling_back = False
+        # For each connection, the transaction of another session that was using it already.
+        self._displaced: dict[sa.Connection, FollowedSession | None] = {}
+
+    @property
+    def is_rolling_back(self) -> bool:
+        """True while the listeners of a rollback are being called."""
+        return self._is_rolling_back
+
+    def has_uncommitted(self) -> bool:
+        if self.is_known_to_be_uncommitted():
+            return True
+        if self._ending is Ending.CLOSE and self.session.in_transaction():
+            self.writes.check_selects()
+        return self.writes.uncommitted
+
+    def is_known_to_be_uncommitted(self) -> bool:
+        """Like `has_uncommitted`, without asking the database."""
+        if (transaction := self.session.get_transaction()) is None:
+            return False
+        # Remembered, because looking through the session's objects for each job would be quadratic.
+        self.writes.uncommitted = self.writes.uncommitted or _has_changes(self.session)
+        return (
+            self.writes.uncommitted
+            or transaction.origin is not SessionTransactionOrigin.AUTOBEGIN
+            or self._is_in_a_savepoint_of_the_app()
+        )
+
+    def connections_with_writes(self) -> list[sa.Connection]:
+        return list(self.writes.written_to())
+
+    def begin(self) -> None:
+        if not self.session.in_transaction():
+            self.session.connection()
+
+    def defer(self, handler: CommitHandler, item: Deferred) -> None:
+        super().defer(handler, item)
+        self.had_changes = self.had_changes or _has_changes(self.session)
+        if self._ending is Ending.ROLLBACK and not self._is_rolling_back:
+            self._ending = Ending.CLOSE  # A flush failed before this, so its loss needs a warning.
+        elif self._is_about_to_commit() and not _has_changes(self.session):
+            self._stage_and_report()  # It comes from a listener, and no flush is left to do this.
+
+    # What the session tells us
+
+    def after_begin(self, _: SessionTransaction, connection: sa.Connection) -> None:
+        if connection in self._displaced:
+            return
+        watch_engine(connection.engine)
+        self.writes.connections.append(connection)
+        self._displaced[connection] = session_on(connection)
+        connection.execution_options(**{SESSION: self})
+        if around := followed_on(connection):
+            self.writes.inherit_lock(around.writes, connection)
+
+    def after_transaction_create(self, transaction: SessionTransaction) -> None:
+        if transaction.nested:
+            self._savepoints.append(self.writes.uncommitted)
+            self.begin_savepoint()
+
+    def transient_to_pending(self, _: object) -> None:
+        self.had_changes = True
+
+    def before_commit(self) -> None:
+        self._commits_begun += 1
+        self._prepare_to_commit()
+
+    def after_flush_postexec(self, _: object) -> None:
+        if self._is_about_to_commit():
+            self._stage_and_report()
+
+    def after_commit(self) -> None:
+        self._ending = Ending.COMMIT
+
+    def after_rollback(self) -> None:
+        self._ending, self._is_rolling_back = Ending.ROLLBACK, True
+
+    def after_transaction_end(self, transaction: SessionTransaction) -> None:
+        self._is_rolling_back = False
+        if transaction.parent is None:
+            self._end_transaction()
+        elif transaction.nested and self._savepoints:
+            self._end_savepoint()
+
+    def _is_in_a_savepoint_of_the_app(self) -> bool:
+        """A test fixture may keep one savepoint open, with a listener that starts it anew."""
+        if len(self._savepoints) != 1:
+            return bool(self._savepoints)
+        has_other_listeners = len(self.session.dispatch.after_transaction_end) > 1
+        return not (has_other_listeners and _is_bound_to_a_connection(self.session))
+
+    def _is_about_to_commit(self) -> bool:
+        return self._commits_begun > 0 and not self._savepoints and self._ending is Ending.CLOSE
+
+    def _prepare_to_commit(self) -> None:
+        if not (self._is_about_to_commit() and (self.waiting_count or self.on_writes)):
+            return
+        # With changes, a flush follows. In it new models get their keys, and events may dispatch.
+        if _has_changes(self.session):
+            self.had_changes = True
+        else:
+            self._stage_and_report()
+
+    def _stage_and_report(self) -> None:
+        self.stage()
+        if self.on_writes and (written := self.writes.written_to()):
+            self.on_writes({connection.engine for connection in written})
+
+    def _end_savepoint(self) -> None:
+        ending, self._ending = self._ending, Ending.CLOSE
+        uncommitted_before = self._savepoints.pop()
+        if ending is Ending.ROLLBACK:
+            self.writes.note_savepoint_rollback(uncommitted_before=uncommitted_before)
+        self.end_savepoint(ending)
+        self._commits_begun = self._commits_begun - 1 if ending is Ending.COMMIT else 0
+        self._prepare_to_commit()  # The transaction's own commit may be what has ended it.
+
+    def _end_transaction(self) -> None:
+        del self.session.info[_KEY]
+        for connection, displaced in self._displaced.items():
+            connection.execution_options(**{SESSION: displaced})
+            if connection.in_transaction():
+                self._leave_to_its_owner(connection)
+        self._displaced.clear()
+        self.writes.connections.clear()
+        if self.waiting_count:
+            # Inside `with session.begin():`, SQLAlchemy would refuse a listener a new transaction.
+            self.session._trans_context_manager = None  # noqa: SLF001
+        self.end(self._ending, lost_work=self.writes.uncommitted or self.had_changes)
+
+    def _leave_to_its_owner(self, connection: sa.Connection) -> None:
+        """The session had joined a transaction that goes on, so it has not really committed."""
+        around = session_on(connection) or follow_connection(connection)
+        around.writes.inherit_lock(self.writes, connection)
+        if self._ending is not Ending.COMMIT or self._handler is None:
+            return
+        if not self._handler.is_lent_by_a_test(connection):
+            self.pass_on(around)
+
+
+def follow_session(session: Session) -> FollowedSession:
+    transaction = followed_so_far(session)
+    if transaction is None:
+        transaction = session.info[_KEY] = FollowedSession(session)
+    return transaction
+
+
+def followed_so_far(session: Session) -> FollowedSession | None:
+    transaction: FollowedSession | None = session.info.get(_KEY)
+    return transaction
+
+
+def session_on(connection: sa.Connection) -> FollowedSession | None:
+    """The transaction of the session that is using a connection."""
+    transaction: FollowedSession | None = connection.get_execution_options().get(SESSION)
+    return transaction
+
+
+@cache
+def watch_sessions() -> None:
+    """Listen to every session, because a job's models may be in any. This is done only once."""
+
+    def forward_to(method: Callable[..., None]) -> Callable[..., None]:
+        return lambda session, *arguments: method(follow_session(session), *arguments)
+
+    for event in (
+        "after_begin",
+        "after_transaction_create",
+        "transient_to_pending",
+        "before_commit",
+        "after_flush_postexec",
+        "after_commit",
+        "after_rollback",
+        "after_transaction_end",
+    ):
+        # Ours come first, so that a dispatch from one of the app's listeners finds us up to date.
+        sa.event.listen(Session, event, forward_to(getattr(FollowedSession, event)), insert=True)
+
+
+def has_uncommitted(session: Session) -> bool:
+    return session.in_transaction() and follow_session(session).has_uncommitted()
+
+
+def connections_of(session: Session) -> list[sa.Connection]:
+    """The connections that the session's transaction has taken so far."""
+    transaction = followed_so_far(session)
+    return transaction.writes.connections if transaction else []
+
+
+def commit_and_report(session: Session, on_writes: Callable[[set[sa.Engine]], None]) -> None:
+    """Commit, and just before that, name the databases that the transaction has written to.
+
+    `on_writes` may write too. It is called after the last flush, which is sometimes more than once,
+    and is never called for a transaction that has only read.
+    """
+    transaction = follow_session(session)
+    transaction.on_writes = on_writes
+    try:
+        session.commit()
+    except sa.exc.DBAPIError as error:
+        writes = transaction.writes
+        has_only_read = not (writes.written or writes.called or transaction.had_changes)
+        # If the server has closed a transaction that sat idle and had only read, nothing is lost.
+        if not (error.connection_invalidated and has_only_read and not transaction.waiting_count):
+            raise
+        session.rollback()
+    finally:
+        transaction.on_writes = None
+
+
+def before_teardown(session: Session) -> None:
+    """Closing a session forgets its changes before it ends the transaction."""
+    if (transaction := followed_so_far(session)) and transaction.waiting_count:
+        transaction.had_changes |= _has_changes(session)
+
+
+@contextmanager
+def borrowing(connection: sa.Connection) -> Iterator[None]:
+    """Around the queue's own statements on a test's connection, where they act as if committed."""
+    session = session_on(connection)
+    connection.execution_options(**{SESSION: None})
+    try:
+        with connection.begin_nested():
+            yield
+        savepoint: Any = connection.get_nested_transaction()
+        if savepoint and session and not session.writes.written:
+            # Setting the session's savepoint again puts our writes out of its rollback's reach.
+            connection.dialect.do_savepoint(connection, savepoint._savepoint)  # noqa: SLF001
+    finally:
+        connection.execution_options(**{SESSION: session})
+
+
+def _has_changes(session: Session) -> bool:
+    return bool(session.new or session.deleted) or any(map(session.is_modified, session.dirty))
+
+
+def _is_bound_to_a_connection(session: Session) -> bool:
+    try:
+        return isinstance(session.get_bind(), sa.Connection)
+    except sa.exc.UnboundExecutionError:
+        return False
