@@ -129,7 +129,9 @@ class Connections:
             redis = RqDriver(self._settings.require_redis_url())
             if not self._settings.outbox:
                 return Connection(name, redis)
-            return _writing_to(engines[:1], Connection(name, redis, self.app_tables, self.databases))
+            return _writing_to(
+                engines[:1], Connection(name, redis, self.app_tables, self.databases)
+            )
         tables = self.app_tables or self._open_own_file()
         return _writing_to(engines[:1], Connection(name, tables, tables, self.databases))
 

@@ -23,7 +23,7 @@ from ..jobs.spec import spec_of
 from ..support import units
 from .delivery import Delivery
 from .following import following, transaction_for
-from .holding import held_here, held_so_far, send_held
+from .holding import held_here, held_so_far
 from .listeners import call_after_commit, call_listener
 from .own_locks import open_reader
 from .pending import PendingCall, PendingDispatch, PendingWrite, Whereabouts, by_connection
@@ -186,10 +186,13 @@ class Dispatcher:
                     item.goes_ahead = GoesAhead.HELD
                     self._defer(reader, item)
                 return
-            send_held()  # Those were dispatched earlier.
+            if (held := held_so_far()) and not held.is_in_view:
+                held.send()  # Those were dispatched earlier, during a read that is over now.
         self._delivery.send_now(items)
 
-    def _defer(self, followed: Followed, item: PendingDispatch | PendingCall | PendingWrite) -> None:
+    def _defer(
+        self, followed: Followed, item: PendingDispatch | PendingCall | PendingWrite
+    ) -> None:
         if isinstance(item, PendingDispatch) and item.goes_ahead is GoesAhead.HELD:
             item.whereabouts.send_held = followed.send_held
             held_here().add(followed)

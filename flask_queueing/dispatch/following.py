@@ -11,7 +11,7 @@ from ..app import transaction
 from ..app.database import AppDatabase
 from ..app.transaction import Followed, FollowedSession
 from ..errors import DispatchError
-from ..format.shapes import field_names
+from ..support.annotations import field_names
 from ..jobs.base import Queueable
 from ..jobs.flows import Flow, label_of
 from ..jobs.spec import spec_of

@@ -38,9 +38,9 @@ class Held:
         """Where writes are uncommitted, the jobs wait on: the app may commit in a teardown."""
         self.is_in_view = False
         for transaction in list(self._transactions):
-            is_session = isinstance(transaction, FollowedSession)
-            if not (is_session and transaction.is_known_to_be_uncommitted()):
-                transaction.send_held()
+            if isinstance(transaction, FollowedSession) and transaction.is_known_to_be_uncommitted():
+                continue
+            transaction.send_held()
 
 
 def held_so_far() -> Held | None:

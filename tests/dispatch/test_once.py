@@ -27,7 +27,9 @@ def test_the_key_commits_and_rolls_back_with_the_jobs_writes(site):
 def test_racing_workers_have_one_effect_and_no_error(site):
     site.queue.dispatch_many(Award() for _ in range(6))
     jobs = site.claim(6)
-    assert at_once(6, lambda number: site.finish(jobs[number])) == ["done"] * 6
+    kinds = at_once(6, lambda number: site.finish(jobs[number])) + site.hurry()
+    # On SQLite, those that lose the race run again.
+    assert [kind for kind in kinds if kind != "waiting"] == ["done"] * 6
     assert notes() == ["attempt 1"]
 
 

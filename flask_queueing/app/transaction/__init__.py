@@ -20,7 +20,6 @@ from .sessions import (
     session_on,
     watch_sessions,
 )
-
 from .writes import holds_sqlite_snapshot, is_in_sqlite_transaction
 
 __all__ = [

@@ -4,6 +4,7 @@ import logging
 import threading
 import weakref
 from abc import ABC, abstractmethod
+from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Any, Protocol
 
@@ -58,6 +59,17 @@ class CommitHandler(Protocol):
         """Whether its transaction wraps a whole test, and so will never commit."""
 
 
+@dataclass(slots=True)
+class _Waiting:
+    item: Deferred
+    depth: int  # that of the savepoint whose rollback would drop it
+    is_staged: bool
+
+    @property
+    def is_held(self) -> bool:
+        return self.item.goes_ahead is GoesAhead.HELD and not self.is_staged
+
+
 class _Thread(threading.local):
     def __init__(self) -> None:
         self.transactions: set[weakref.ref[Followed]] = set()
@@ -79,8 +91,7 @@ class Followed(ABC):
         self.once_keys: dict[str, Any] = {}  # those that `once` will write with the commit
         self._handler: CommitHandler | None = None
         self._depth = 0  # It goes up and down with the savepoints.
-        self._waiting: list[tuple[int, Deferred]] = []  # each with the depth that it belongs to
-        self._staged = 0  # So many of them, from the start of the list, have been staged.
+        self._waiting: list[_Waiting] = []
         self._neighbours = _thread.transactions
         self._neighbours.add(weakref.ref(self, self._neighbours.discard))
 
@@ -108,59 +119,52 @@ class Followed(ABC):
         """Its connections, except one that a session is using inside it."""
         return self.writes.connections
 
-    def defer(self, handler: CommitHandler, item: Deferred) -> None:
+    def defer(self, handler: CommitHandler, item: Deferred, *, is_staged: bool = False) -> None:
         self._handler = handler
-        self._waiting.append((self._depth, item))
+        self._waiting.append(_Waiting(item, self._depth, is_staged))
 
     def send_held(self) -> None:
-        held: list[Deferred] = []
-        others = self._waiting[: self._staged]
-        for depth, item in self._waiting[self._staged :]:
-            if item.goes_ahead is GoesAhead.HELD:
-                held.append(item)
-            else:
-                others.append((depth, item))
-        self._waiting = others
+        held = [each.item for each in self._waiting if each.is_held]
         if held and self._handler:
+            self._waiting = [each for each in self._waiting if not each.is_held]
             self._handler.send(held)
 
     def stage(self) -> None:
-        if self._handler and (items := [item for _, item in self._waiting[self._staged :]]):
+        unstaged = [each for each in self._waiting if not each.is_staged]
+        if unstaged and self._handler:
             # If this raises, the items still wait, so the data cannot be committed without them.
-            self._handler.stage(self, items)
-            self._staged += len(items)
+            self._handler.stage(self, [each.item for each in unstaged])
+            for each in unstaged:
+                each.is_staged = True
 
     def begin_savepoint(self) -> None:
         self._depth += 1
 
     def end_savepoint(self, ending: Ending) -> None:
         """What was deferred inside it passes to the level around it, or is dropped."""
-        inside: list[Deferred] = []
-        while self._waiting and self._waiting[-1][0] == self._depth:
-            inside.append(self._waiting.pop()[1])
+        inside: list[_Waiting] = []
+        while self._waiting and self._waiting[-1].depth == self._depth:
+            inside.append(self._waiting.pop())
         self._depth -= 1
-        if ending is not Ending.COMMIT:
-            self._staged = min(self._staged, len(self._waiting))
         dropped = []
-        for item in reversed(inside):
-            if ending is Ending.COMMIT or item.goes_ahead.survives_rollback:
-                self._waiting.append((self._depth, item))
+        for each in reversed(inside):
+            if ending is Ending.COMMIT:
+                self._waiting.append(_Waiting(each.item, self._depth, each.is_staged))
+            elif each.item.goes_ahead.survives_rollback:
+                self._waiting.append(_Waiting(each.item, self._depth, is_staged=False))
             else:
-                dropped.append(item)
+                dropped.append(each.item)
         self._drop(dropped, ending)
 
-    def pass_on(self, outer: "Followed") -> None:
+    def pass_on(self, handler: CommitHandler, outer: "Followed") -> None:
         """This has committed into another transaction, so its items wait for that one now."""
-        if self._handler:
-            outer.stage()
-            for _, item in self._waiting:
-                outer.defer(self._handler, item)
-            outer._staged += self._staged
-            self._waiting.clear()
+        for each in self._waiting:
+            outer.defer(handler, each.item, is_staged=each.is_staged)
+        self._waiting.clear()
 
     def end(self, ending: Ending, *, lost_work: bool = True) -> None:
         self._neighbours.discard(weakref.ref(self))
-        items = [item for _, item in self._waiting]
+        items = [each.item for each in self._waiting]
         self._waiting.clear()
         if not (items and self._handler):
             return

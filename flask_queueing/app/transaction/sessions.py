@@ -60,8 +60,8 @@ class FollowedSession(Followed):
         if not self.session.in_transaction():
             self.session.connection()
 
-    def defer(self, handler: CommitHandler, item: Deferred) -> None:
-        super().defer(handler, item)
+    def defer(self, handler: CommitHandler, item: Deferred, *, is_staged: bool = False) -> None:
+        super().defer(handler, item, is_staged=is_staged)
         self.had_changes = self.had_changes or _has_changes(self.session)
         if self._ending is Ending.ROLLBACK and not self._is_rolling_back:
             self._ending = Ending.CLOSE  # A flush failed before this, so its loss needs a warning.
@@ -162,7 +162,7 @@ class FollowedSession(Followed):
         if self._ending is not Ending.COMMIT or self._handler is None:
             return
         if not self._handler.is_lent_by_a_test(connection):
-            self.pass_on(around)
+            self.pass_on(self._handler, around)
 
 
 def follow_session(session: Session) -> FollowedSession:

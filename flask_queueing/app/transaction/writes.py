@@ -57,7 +57,7 @@ class Writes:
 
     def inherit_lock(self, other: "Writes", connection: sa.Connection) -> None:
         """For a connection that passes between a session and the transaction around it."""
-        if connection in other._locking:
+        if other.holds_write_lock(connection):
             self._locking.add(connection)
 
     def check_selects(self) -> None:

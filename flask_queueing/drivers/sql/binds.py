@@ -124,7 +124,9 @@ class BindDriver(SqlDriver):
         records = self.tables.records
         if not _can_write(connection):
             return BindState.READ_ONLY
-        if not sa.inspect(connection).has_table(records.name, connection.schema_for_object(records)):
+        if not sa.inspect(connection).has_table(
+            records.name, connection.schema_for_object(records)
+        ):
             return BindState.LACKS_TABLE
         if self.dialect.locks_rows:  # This raises if the table is closed to the app's user.
             connection.execute(records.delete().where(records.c.name == ""))
@@ -134,7 +136,9 @@ class BindDriver(SqlDriver):
         self, connection: sa.Connection, statement: Any, many: Any, values: Any, options: Any
     ) -> tuple[Any, Any, Any]:
         """`db.create_all()` must not fail on our table where the bind is one that is only read."""
-        if options.get(_MAY_FAIL) or not isinstance(statement, CreateTable | CreateIndex | DropTable):
+        if options.get(_MAY_FAIL) or not isinstance(
+            statement, CreateTable | CreateIndex | DropTable
+        ):
             return statement, many, values
         table = getattr(statement.element, "table", statement.element)
         if table.name != self.tables.records.name:
