@@ -11,10 +11,10 @@ from ..app import transaction
 from ..app.database import AppDatabase
 from ..app.transaction import Followed, FollowedSession
 from ..errors import DispatchError
-from ..support.annotations import field_names
 from ..jobs.base import Queueable
 from ..jobs.flows import Flow, label_of
 from ..jobs.spec import spec_of
+from ..support.annotations import field_names
 
 # It is a context variable so that it also reaches what an event's listeners dispatch.
 _given: ContextVar[Session | sa.Connection | None] = ContextVar("flask_queueing.session")
@@ -41,7 +41,7 @@ def transaction_for(item: object, database: AppDatabase | None) -> Followed | No
     """The one that was given, else that of the item's models, else that of `db.session`."""
     given = _given.get(None)
     if isinstance(given, Session):
-        return transaction.follow_session(given)
+        return _transaction_of(given, database)
     if given is not None and not (database and given is database.test_connection()):
         return transaction.session_on(given) or transaction.follow_connection(given)
     if database is None:
@@ -51,19 +51,29 @@ def transaction_for(item: object, database: AppDatabase | None) -> Followed | No
     # Looking through the arguments is worth it only if another session is at work.
     for other in transaction.open_in_this_thread():
         if other is not own and isinstance(other, FollowedSession):
-            return _transaction_of_models(item) or own
+            return _transaction_of_models(item, database) or own
     return own
 
 
-def _transaction_of_models(item: object) -> Followed | None:
-    sessions = set(_sessions_in(item, seen=set()))
-    busy = [session for session in sessions if transaction.has_uncommitted(session)]
+def _transaction_of(session: Session, database: AppDatabase | None) -> Followed:
+    """A session that has joined a connection's transaction may have committed into that one."""
+    followed, bind = transaction.follow_session(session), session.bind
+    if followed.has_uncommitted() or not isinstance(bind, sa.Connection):
+        return followed
+    if not bind.in_transaction() or (database and bind is database.test_connection()):
+        return followed
+    return transaction.follow_connection(bind)
+
+
+def _transaction_of_models(item: object, database: AppDatabase) -> Followed | None:
+    holders = {_transaction_of(session, database) for session in set(_sessions_in(item, set()))}
+    busy = [followed for followed in holders if followed.has_uncommitted()]
     if len(busy) > 1:
         raise DispatchError(
             f"The models of {label_of(item)} are in several sessions with uncommitted writes. "
             "Name the one that commits last, with dispatch(session=...)."
         )
-    return transaction.follow_session(busy[0]) if busy else None
+    return busy[0] if busy else None
 
 
 def _sessions_in(value: object, seen: set[int]) -> Iterator[Session]:

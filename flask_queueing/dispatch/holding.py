@@ -38,9 +38,8 @@ class Held:
         """Where writes are uncommitted, the jobs wait on: the app may commit in a teardown."""
         self.is_in_view = False
         for transaction in list(self._transactions):
-            if isinstance(transaction, FollowedSession) and transaction.is_known_to_be_uncommitted():
-                continue
-            transaction.send_held()
+            if not _is_uncommitted(transaction):
+                transaction.send_held()
 
 
 def held_so_far() -> Held | None:
@@ -63,6 +62,11 @@ def watch_views(app: Flask) -> None:
     request_started.connect(_begin_view, app)
     app.after_request(_end_view)
     app.teardown_request(_end_failed_view)
+
+
+def _is_uncommitted(transaction: Followed) -> bool:
+    """This must not ask the database, because an error may have spoilt the transaction."""
+    return isinstance(transaction, FollowedSession) and transaction.is_known_to_be_uncommitted()
 
 
 def _begin_view(app: Flask) -> None:

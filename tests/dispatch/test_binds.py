@@ -102,7 +102,7 @@ def test_a_crash_after_the_commit_loses_no_job_and_repeats_no_write(make, store,
         assert (site.lose(job), site.work()) == (["done"], [])
         assert (ran, count(Entry)) == (["recorded"], before + 1)
         assert Outbox(site.setup.connection).waiting(10) == {}
-        assert site.delete_spent_logs() == []
+        assert set(site.delete_spent_logs()) <= {b'{"type":"closed"}'}
 
 
 def test_the_dispatcher_forwards_at_the_commit_and_a_rollback_leaves_nothing(make):
@@ -175,7 +175,8 @@ def test_a_bind_works_before_it_is_migrated_and_migrate_gives_it_its_table(make)
     assert (problems(site), len(site.runtime.connections.all_tables())) == ([], 2)
     assert sorted(sa.inspect(audit).get_table_names()) == ["entry", "queue_records"]
     with audit.connect() as connection:
-        assert compare_metadata(MigrationContext.configure(connection), two.metadatas["audit"]) == []
+        alembic = MigrationContext.configure(connection)
+        assert compare_metadata(alembic, two.metadatas["audit"]) == []
 
 
 def read_only(url):

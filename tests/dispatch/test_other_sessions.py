@@ -105,10 +105,11 @@ def test_a_session_inside_a_connections_transaction_waits_for_that_one(site):
                 session.add(order := Order())
                 handle = Ship(order).dispatch()
                 session.commit()
+                later = Say().dispatch(session=session)
             assert (handle.state, site.counts()) == ("pending", {})
             getattr(connection, ending)()
-        assert handle.state == state
-    assert (site.work(), notes()) == (["done"], ["shipped"])
+        assert handle.state == later.state == state
+    assert (site.work(), notes()) == (["done", "done"], ["shipped"])
 
 
 @pytest.mark.parametrize("connection", ["database", "sync"])

@@ -410,3 +410,10 @@ def test_an_in_memory_database_follows_the_same_rules(make_site):
         end()
     site.hurry()
     assert (sorted(ran), notes()) == (EACH_KIND, ["raw"])
+
+
+def test_a_model_that_is_deleted_after_the_dispatch_stops_the_commit(site):
+    Ship(order := saved_order()).dispatch(after_commit=True)
+    db.session.delete(order)
+    with pytest.raises(DispatchError, match="deleted"):
+        db.session.commit()

@@ -43,7 +43,7 @@ def restart_a_savepoint(connection, patch):
 class Award(Job):
     def handle(self):
         if once("award"):
-            add_order(note="awarded")
+            add_order(id=3, note="awarded")
 
 
 @everywhere

@@ -37,7 +37,9 @@ class FollowedSession(Followed):
     def has_uncommitted(self) -> bool:
         if self.is_known_to_be_uncommitted():
             return True
-        if self._ending is Ending.CLOSE and self.session.in_transaction():
+        is_open = self._ending is Ending.CLOSE and self.session.in_transaction()
+        # On a connection that it has joined, the server would tell of others' writes too.
+        if is_open and self.writes.has_unchecked and not _is_bound_to_a_connection(self.session):
             self.writes.check_selects()
         return self.writes.uncommitted
 
@@ -47,11 +49,10 @@ class FollowedSession(Followed):
             return False
         # Remembered, because looking through the session's objects for each job would be quadratic.
         self.writes.uncommitted = self.writes.uncommitted or _has_changes(self.session)
-        return (
-            self.writes.uncommitted
-            or transaction.origin is not SessionTransactionOrigin.AUTOBEGIN
-            or self._is_in_a_savepoint_of_the_app()
-        )
+        if self.writes.uncommitted or self._is_in_the_savepoint_of_a_fixture():
+            return self.writes.uncommitted
+        is_explicit = transaction.origin is not SessionTransactionOrigin.AUTOBEGIN
+        return is_explicit or bool(self._savepoints)
 
     def connections_with_writes(self) -> list[sa.Connection]:
         return list(self.writes.written_to())
@@ -109,12 +110,12 @@ class FollowedSession(Followed):
         elif transaction.nested and self._savepoints:
             self._end_savepoint()
 
-    def _is_in_a_savepoint_of_the_app(self) -> bool:
+    def _is_in_the_savepoint_of_a_fixture(self) -> bool:
         """A test fixture may keep one savepoint open, with a listener that starts it anew."""
         if len(self._savepoints) != 1:
-            return bool(self._savepoints)
+            return False
         has_other_listeners = len(self.session.dispatch.after_transaction_end) > 1
-        return not (has_other_listeners and _is_bound_to_a_connection(self.session))
+        return has_other_listeners and _is_bound_to_a_connection(self.session)
 
     def _is_about_to_commit(self) -> bool:
         return self._commits_begun > 0 and not self._savepoints and self._ending is Ending.CLOSE
@@ -264,5 +265,5 @@ def _has_changes(session: Session) -> bool:
 def _is_bound_to_a_connection(session: Session) -> bool:
     try:
         return isinstance(session.get_bind(), sa.Connection)
-    except sa.exc.UnboundExecutionError:
+    except Exception:  # A session that routes its statements may have no bind for all of them.
         return False

@@ -37,6 +37,10 @@ class Writes:
         self._unchecked: set[sa.Connection] = set()  # These have run a SELECT since we last asked.
         self._has_id_anyway = False  # On PostgreSQL, its transaction id then proves no write.
 
+    @property
+    def has_unchecked(self) -> bool:
+        return bool(self._unchecked)
+
     def note(self, connection: sa.Connection, statement: str) -> None:
         if self.uncommitted and connection in self.written:
             return
