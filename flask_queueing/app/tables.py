@@ -31,8 +31,7 @@ class AppTables(Sequence[SqlDriver]):
         self.binds: list[BindDriver] = []
         for name, engine in database.binds.items():
             with suppress(ConfigurationError):  # The queue does not support that kind of database.
-                self.binds.append(bind := BindDriver(name, engine, database.metadata(name)))
-                self._lend_to(bind, name)
+                self._add_bind(name, engine)
 
     def __iter__(self) -> Iterator[SqlDriver]:
         yield self.default
@@ -54,20 +53,39 @@ class AppTables(Sequence[SqlDriver]):
         return None
 
     def reached_by(self, connection: sa.Connection) -> SqlDriver | None:
-        """Like `of`, and also for another engine with the same URL as one of the app's."""
+        """Like `of`, and also for another engine with the same pool or URL as one of the app's."""
         engine = connection.engine
         if found := self.of(engine):
             return found
         for tables in [self.default, *self.binds]:
-            link = tables.link
-            if engine.url == link.app_engine.url and not link.in_memory:
-                return self.of(link.app_engine)
+            if engine.pool is tables.link.app_engine.pool or _reaches(engine, tables):
+                return self.of(tables.link.app_engine)
         return None
 
     def close(self) -> None:
         for tables in [self.default, *self.binds]:
             tables.close()
 
+    def _add_bind(self, name: str, engine: sa.Engine) -> None:
+        """Its table joins its metadata, so that the app's own tools create it and keep it."""
+        metadata = self._database.metadata(name)
+        bind = BindDriver(name, engine, metadata.schema)
+        records = bind.tables.records
+        # Alembic refuses a table that is in two sets of metadata for one database.
+        is_shared = any(
+            _reaches(engine, other) and other.tables.records.key == records.key
+            for other in [self.default, *self.binds]
+        )
+        if not is_shared and records.key not in metadata.tables:
+            records.to_metadata(metadata)
+        self._lend_to(bind, name)
+        self.binds.append(bind)
+
     def _lend_to(self, tables: SqlDriver, bind: str | None) -> None:
         find_lent = partial(self._database.test_connection, bind)
         borrow_when_lent(tables.link, find_lent, transaction.borrowing)
+
+
+def _reaches(engine: sa.Engine, tables: SqlDriver) -> bool:
+    """Each engine has an in-memory database of its own, whatever its URL."""
+    return engine.url == tables.link.app_engine.url and not tables.link.in_memory

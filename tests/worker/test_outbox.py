@@ -51,7 +51,7 @@ def test_a_job_outlives_a_web_process_killed_right_after_its_commit(lab):
 def test_a_relay_that_repeats_does_not_bring_a_finished_job_back(lab, monkeypatch):
     outbox = Outbox(lab.runtime.connections.get("redis"))
     with monkeypatch.context() as dying:
-        dying.setattr(Outbox, "remove", lambda self, keys: None)
+        dying.setattr(Outbox, "remove", lambda self, keys, holders: None)
         order(lab)
     entries = outbox.waiting(10)
     assert len(entries) == lab.admin.clear() == 1

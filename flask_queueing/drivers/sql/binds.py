@@ -50,12 +50,8 @@ class BindDriver(SqlDriver):
     replica's copy of the default bind's records is not mistaken for the bind's own.
     """
 
-    def __init__(self, name: str, engine: sa.Engine, metadata: sa.MetaData) -> None:
-        """The table joins `metadata`, so that the app's own tools create it and keep it."""
-        tables = define_tables(sa.MetaData(schema=metadata.schema))
-        if tables.records.key not in metadata.tables:
-            tables.records.to_metadata(metadata)
-        super().__init__(engine, tables)
+    def __init__(self, name: str, engine: sa.Engine, schema: str | None) -> None:
+        super().__init__(engine, define_tables(sa.MetaData(schema=schema)))
         self.name = name
         self._prefix = f"bind:{name[:_LONGEST_NAME]}:"
         self._is_ready = False
