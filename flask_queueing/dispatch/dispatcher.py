@@ -23,7 +23,7 @@ from ..jobs.spec import spec_of
 from ..support import units
 from .delivery import Delivery
 from .following import following, transaction_for
-from .holding import held_here, held_so_far
+from .holding import Held, held_here, held_so_far
 from .listeners import call_after_commit, call_listener
 from .own_locks import open_reader
 from .pending import PendingCall, PendingDispatch, PendingWrite, Whereabouts, by_connection
@@ -52,28 +52,30 @@ class Dispatcher:
     ) -> Handle:
         pending = self._prepare(item, queue, connection, delay)
         after_commit = self._after_commit_for(item, after_commit)
-        if awaited := self._choose_wait(item, pending, after_commit):
+        held = held_so_far()
+        if awaited := self._choose_wait(item, pending, after_commit, held):
             self._defer(awaited, pending)
         else:
-            self._send([pending], may_hold=after_commit is None)
+            self._send([pending], held, may_hold=after_commit is None)
         whereabouts = pending.whereabouts
         return Handle(whereabouts.id, whereabouts.connection.name, whereabouts)
 
     def dispatch_many(self, items: Iterable[Dispatchable]) -> int:
         unsent: list[PendingDispatch] = []
         count = size = 0
+        held = held_so_far()
 
         def send_unsent() -> None:
             nonlocal unsent, size
             chunk, unsent, size = unsent, [], 0
             for members in by_connection(chunk):
-                self._send(members, may_hold=len(chunk) < _CHUNK_JOBS)
+                self._send(members, held_so_far(), may_hold=len(chunk) < _CHUNK_JOBS)
 
         try:
             for item in items:
                 pending = self._prepare(item)
                 count += 1
-                if awaited := self._choose_wait(item, pending, self._after_commit_for(item)):
+                if awaited := self._choose_wait(item, pending, self._after_commit_for(item), held):
                     send_unsent()  # The jobs keep their order.
                     self._defer(awaited, pending)
                     continue
@@ -146,14 +148,13 @@ class Dispatcher:
         return False if chosen is None and not self._runtime.settings.after_commit else chosen
 
     def _choose_wait(
-        self, item: object, pending: PendingDispatch, after_commit: bool | None
+        self, item: object, pending: PendingDispatch, after_commit: bool | None, held: Held | None
     ) -> Followed | None:
         """The transaction that a dispatch has to wait for, if any. This sets its `goes_ahead`."""
         if after_commit is False and pending.plan is not None:
             return None
         database = self._runtime.database
         followed = transaction_for(item, database)
-        held = held_so_far()
         is_held = after_commit is None and held is not None and held.is_in_view
         if followed is None and database and (after_commit or is_held):
             followed = transaction.follow_session(database.session())
@@ -176,7 +177,7 @@ class Dispatcher:
             return None
         return followed
 
-    def _send(self, items: list[PendingDispatch], *, may_hold: bool) -> None:
+    def _send(self, items: list[PendingDispatch], held: Held | None, *, may_hold: bool) -> None:
         """Store items of one connection that have no commit to wait for."""
         if may_hold:
             reader = open_reader(self._runtime, items[0].whereabouts.connection)
@@ -186,7 +187,7 @@ class Dispatcher:
                     item.goes_ahead = GoesAhead.HELD
                     self._defer(reader, item)
                 return
-            if (held := held_so_far()) and not held.is_in_view:
+            if held and not held.is_in_view:
                 held.send()  # Those were dispatched earlier, during a read that is over now.
         self._delivery.send_now(items)
 
