@@ -64,7 +64,8 @@ class Connections:
         self._opened: dict[str, Connection] = {}
         self._lock = threading.RLock()
         self._database = database
-        self.databases = AppTables(database) if database else None
+        expects_jobs = settings.connection == "database"
+        self.databases = AppTables(database, expects_jobs=expects_jobs) if database else None
         # The queue's tables in the app's default bind, if the app has a database.
         self.app_tables = None if self.databases is None else self.databases.default
         if settings.connection == "redis":

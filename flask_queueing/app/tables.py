@@ -24,9 +24,10 @@ class AppTables(Sequence[SqlDriver]):
     As a sequence it gives those that are ready now. It asks the binds only when it is read.
     """
 
-    def __init__(self, database: AppDatabase) -> None:
+    def __init__(self, database: AppDatabase, *, expects_jobs: bool) -> None:
         self._database = database
-        self.default = SqlDriver(database.engine, define_tables(database.metadata()))
+        tables = define_tables(database.metadata())
+        self.default = SqlDriver(database.engine, tables, expects_jobs=expects_jobs)
         self._lend_to(self.default, None)
         self.binds: list[BindDriver] = []
         for name, engine in database.binds.items():

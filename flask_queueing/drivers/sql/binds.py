@@ -16,6 +16,7 @@ from sqlalchemy.schema import CreateIndex, CreateTable, DropTable
 from ...errors import QueueError
 from ..base import Transaction
 from .driver import SqlDriver
+from .home import Home, HomeFinder
 from .link import first_line
 from .tables import define_tables
 
@@ -43,6 +44,13 @@ class BindState(Enum):
     UNREACHABLE = auto()
 
 
+class _BindHomeFinder(HomeFinder):
+    """A bind will never have `queue_jobs`, so its home is wherever a new table would go."""
+
+    def find(self, connection: sa.Connection) -> Home:
+        return super().find(connection)._replace(is_certain=True)
+
+
 class BindDriver(SqlDriver):
     """The `queue_records` of one bind. It holds outbox entries and commit logs, and no jobs.
 
@@ -51,7 +59,8 @@ class BindDriver(SqlDriver):
     """
 
     def __init__(self, name: str, engine: sa.Engine, schema: str | None) -> None:
-        super().__init__(engine, define_tables(sa.MetaData(schema=schema)))
+        super().__init__(engine, define_tables(sa.MetaData(schema=schema)), expects_jobs=False)
+        self._finder = _BindHomeFinder(self.link, schema)
         self.name = name
         self._prefix = f"bind:{name[:_LONGEST_NAME]}:"
         self._is_ready = False
@@ -73,9 +82,12 @@ class BindDriver(SqlDriver):
             return BindState.UNREACHABLE
 
     def create_table(self) -> None:
+        def create(connection: sa.Connection) -> None:
+            self.tables_at_home(connection).records.create(connection)
+
         self._looked_at = None
         try:
-            self.link.run(lambda connection: self.tables.records.create(connection), atomic=True)
+            self.link.run(create, atomic=True)
         except QueueError:
             if not self.is_ready():  # Otherwise another process has just created it.
                 raise
@@ -110,19 +122,17 @@ class BindDriver(SqlDriver):
         return self._without_prefix(found)
 
     def purge(self) -> bool:
-        records = self.tables.records.c
+        records = self.link.run(self.tables_at_home).records.c
         return self._delete_some(records.name, records.expires <= self.dialect.clock) > 0
 
     def _without_prefix(self, found: dict[str, bytes]) -> dict[str, bytes]:
         return {key.removeprefix(self._prefix): value for key, value in found.items()}
 
     def _examine(self, connection: sa.Connection) -> BindState:
-        records = self.tables.records
         if not _can_write(connection):
             return BindState.READ_ONLY
-        if not sa.inspect(connection).has_table(
-            records.name, connection.schema_for_object(records)
-        ):
+        records = self.tables_at_home(connection).records
+        if not sa.inspect(connection).has_table(records.name, records.schema):
             return BindState.LACKS_TABLE
         if self.dialect.locks_rows:  # This raises if the table is closed to the app's user.
             connection.execute(records.delete().where(records.c.name == ""))

@@ -25,7 +25,7 @@ def borrow_when_lent(
     def run(work: Callable[[sa.Connection], T], **options: Any) -> T:
         if (connection := find_lent()) is None:
             return run_on_its_own(work, **options)
-        with link.joining(), borrowing(connection):
+        with link.joining(connection), borrowing(connection):
             return work(connection)
 
     link.run = run  # type: ignore[method-assign]
