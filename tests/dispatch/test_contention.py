@@ -36,8 +36,9 @@ def test_unique_and_debounced_jobs_from_many_threads_all_commit(make_site, serve
     at_once(8, place_orders)
     outbox = Outbox(site.setup.connection)
     outbox.forward(outbox.waiting(100))
-    site.hurry()
-    assert (sorted(ran), len(notes()), outbox.waiting(1)) == (["a", "b", "last"], 24, {})
+    site.work()
+    assert (sorted(ran), len(notes()), outbox.waiting(1)) == (["a", "b"], 24, {})
+    assert (site.counts(), len(site.driver.scan("debounce:"))) == ({"delayed": 24}, 1)
 
 
 @on("postgresql", "mariadb")
