@@ -6,7 +6,7 @@ from itertools import count
 import pytest
 import sqlalchemy as sa
 from flask_sqlalchemy import SQLAlchemy
-from hypothesis import HealthCheck, seed, settings
+from hypothesis import HealthCheck, Phase, seed, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import (
     RuleBasedStateMachine,
@@ -55,6 +55,7 @@ class App(RuleBasedStateMachine):
         self.levels = [Level()]
         self.rows, self.jobs = set(), set()  # those that must exist
         self.at_the_latest = set()  # the jobs that must exist once the transaction has ended
+        self.is_explicit = False  # A savepoint that comes first begins the transaction explicitly.
         self.on_flush = {}
         sa.event.listen(self.session, "pending_to_persistent", self.dispatch_for)
 
@@ -85,7 +86,7 @@ class App(RuleBasedStateMachine):
     @rule(kind=st.sampled_from([Say, Solo]), after_commit=st.sampled_from([None, False, True]))
     def dispatch(self, kind, after_commit):
         job_id = kind(next(numbers)).dispatch(after_commit=after_commit).id
-        has_uncommitted = len(self.levels) > 1 or bool(self.levels[0].rows)
+        has_uncommitted = self.is_explicit or len(self.levels) > 1 or bool(self.levels[0].rows)
         if after_commit or (after_commit is None and has_uncommitted):
             self.levels[-1].jobs.add(job_id)
         else:
@@ -94,6 +95,7 @@ class App(RuleBasedStateMachine):
     @precondition(lambda self: len(self.levels) < 4)
     @rule()
     def begin_savepoint(self):
+        self.is_explicit |= not self.session.in_transaction()
         self.levels.append(Level(self.session.begin_nested()))
 
     @precondition(lambda self: len(self.levels) > 1)
@@ -129,7 +131,7 @@ class App(RuleBasedStateMachine):
         assert self.stored_jobs() <= self.jobs | self.at_the_latest
 
     def check_the_end(self):
-        self.levels = [Level()]
+        self.levels, self.is_explicit = [Level()], False
         self.jobs |= self.at_the_latest
         if entries := self.outbox.waiting(100):
             self.outbox.forward(entries)
@@ -161,6 +163,7 @@ def test_exactly_the_jobs_that_must_exist_do(store, tmp_path, request):
         stateful_step_count=30,
         deadline=None,
         database=None,
+        phases=[Phase.generate],  # Shrinking a failure would take minutes.
         suppress_health_check=list(HealthCheck),
     )
     run_state_machine_as_test(seed(12)(lambda: App(site)), settings=quick)
