@@ -35,7 +35,7 @@ log = logging.getLogger("flask_queueing")
 PREFIX = "outbox:"  # of the entries for Redis
 SQL_PREFIX = "sql-outbox:"  # of the entries for the default bind's own queue
 _BESIDE_ITS_STORE = ":local"  # Such an entry goes as its jobs are stored, and needs no receipt.
-_DAMAGED = "damaged-"
+_DAMAGED = "damaged-outbox:"
 _RECEIPT_TTL = 30 * 86400  # while its entry may still be in the outbox
 _SPENT_RECEIPT_TTL = 600  # after its entry is removed, for a worker that had read the entry already
 _COMPRESS_ABOVE = 100_000  # MySQL limits the size of a statement.
@@ -187,10 +187,11 @@ def _delete(keys: Sequence[str], tx: Transaction) -> None:
 
 def _set_aside(tables: SqlDriver, key: str, raw: bytes) -> None:
     """Left in place, a damaged entry would hold up all those behind it."""
+    name = _DAMAGED + key.partition(":")[2]
 
     def work(tx: Transaction) -> None:
-        tx.put(_DAMAGED + key, raw.decode(errors="backslashreplace"))
+        tx.put(name, raw.decode(errors="backslashreplace"))
         tx.delete(key)
 
     tables.transact(work)
-    log.error("An outbox entry is damaged. It is kept in queue_records as %s.", _DAMAGED + key)
+    log.error("An outbox entry is damaged. It is kept in queue_records as %s.", name)
