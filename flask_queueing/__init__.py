@@ -10,6 +10,7 @@ from .jobs.flows import Batch, Chain
 from .jobs.functions import job
 from .jobs.handle import Handle
 from .jobs.info import BatchInfo, JobInfo
+from .steps.api import step
 
 __all__ = [
     "Batch",
@@ -30,4 +31,5 @@ __all__ = [
     "middleware",
     "once",
     "signals",
+    "step",
 ]

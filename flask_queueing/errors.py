@@ -38,6 +38,29 @@ class UnknownId(QueueError, LookupError):
     """No job, or more than one, answers to an id."""
 
 
+class StepError(QueueError):
+    """A durable step was used in a way that cannot work, or has passed a limit."""
+
+
+class GatherFailed(QueueError):
+    """A job of `step.gather` has failed for good, or was cancelled.
+
+    `results` has each job's result in order, with None for those in `errors`. `errors` has the
+    cause for each such position.
+    """
+
+    def __init__(
+        self, message: str, results: list[Any] | None = None, errors: dict[int, str] | None = None
+    ) -> None:
+        super().__init__(message)
+        self.results = results or []
+        self.errors = errors or {}
+
+
+class JobCancelled(QueueError):
+    """The job that `handle.wait()` waits for was cancelled, or was never queued."""
+
+
 # The rest end an attempt. They are what `failed()` and the signals receive.
 
 

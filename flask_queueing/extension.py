@@ -90,9 +90,10 @@ class Queueing:
             return client.dispatch_many(jobs)
 
     def find(self, job_id: str, connection: str | None = None) -> JobInfo | None:
-        """A job that waits, runs or has failed; a finished one only if it has `keep_for`."""
+        """A job or a chain that has not finished, or a finished job that has `keep_for`."""
         send_held()
-        return Admin(self._runtime(), connection).find(job_id)
+        admin = Admin(self._runtime(), connection)
+        return admin.find(job_id) or admin.find_chain(job_id)
 
     def find_batch(self, batch_id: str, connection: str | None = None) -> BatchInfo | None:
         send_held()

@@ -9,16 +9,28 @@ import rq
 from flask.cli import ScriptInfo, load_dotenv
 
 from .app.announcements import announce_duplicates
+from .app.logs import log_stores
 from .app.runtime import EXTENSION, Runtime
 from .attempts.attempt import Attempt, Setup
 from .drivers.base import KEPT, Move, Transaction
 from .drivers.rq import RqDriver, leases
 from .drivers.rq.layout import CENTURY, ENDED_IN_PLACE, PREFIX
 from .errors import JobFailed
-from .format.outcomes import Done, Ending, Failed, Retry, Skipped, Waiting
+from .format.outcomes import (
+    Done,
+    Ending,
+    Failed,
+    Final,
+    Outcome,
+    Retry,
+    Skipped,
+    Suspended,
+    Waiting,
+)
 from .format.stored import StoredJob
 from .rules.locks import free_abandoned
 from .rules.settling import Settled, Settlement, settle
+from .rules.spent_logs import delete_spent_logs
 from .support.ids import new_id
 
 _POLL_FOR_LOCK = 2  # Nothing wakes a job that RQ holds, so it looks again this often.
@@ -48,6 +60,7 @@ def perform(payload: Any) -> rq.Retry | None:
     for hook in settled.hooks:
         _call_hook(driver, Attempt(setup, hook, cause=attempt.error))
     driver.purge()  # There may be none of our own workers to do it.
+    delete_spent_logs(driver, log_stores(runtime, setup.connection))
 
     outcome = ending.outcome
     keep_for = outcome.keep_for if isinstance(outcome, Done | Skipped) else None
@@ -59,10 +72,18 @@ def perform(payload: Any) -> rq.Retry | None:
         raise attempt.error
     if isinstance(outcome, Waiting):
         free_abandoned(driver)
+    if isinstance(outcome, Final):
+        return None
+    return rq.Retry(max=2**31, interval=math.ceil(_delay_of(outcome, driver.now())))
+
+
+def _delay_of(outcome: Outcome, now: float) -> float:
     if isinstance(outcome, Retry | Waiting):
-        delay = _POLL_FOR_LOCK if outcome.delay is None else math.ceil(outcome.delay)
-        return rq.Retry(max=2**31, interval=delay)
-    return None
+        return _POLL_FOR_LOCK if outcome.delay is None else outcome.delay
+    if isinstance(outcome, Suspended):
+        is_sleep = outcome.pause.kind == "sleep"
+        return max((outcome.pause.until or now) - now, 0) if is_sleep else _POLL_FOR_LOCK
+    return 0
 
 
 def _call_hook(driver: RqDriver, call: Attempt) -> None:

@@ -110,18 +110,28 @@ class Fake:
         if self._seen:
             raise self._mismatch("Expected no job and no event.")
 
-    def drain(self) -> int:
-        """Run every queued, delayed and retried job now. Returns the number of attempts."""
+    def drain(self, *, crash_at_checkpoints: bool = False) -> int:
+        """Run every queued, delayed and retried job now. Returns the number of attempts.
+
+        A job stops at a `step.wait_for` whose event has not come. With `crash_at_checkpoints`,
+        each job is started over after each of its checkpoints, as it would be after a crash.
+        """
         session = self._runtime.session() if has_app_context() else None
         if session and transaction.has_uncommitted(session):
             raise QueueError("The session has uncommitted writes. Commit before drain().")
         if session:
             session.commit()  # Ends its snapshot, and lets go of jobs with `after_commit=True`.
         send_held()
-        attempts = self._worker.drain()
+        attempts = self._worker.drain(crash_at_checkpoints=crash_at_checkpoints)
         if session:
             session.expire_all()  # The test's own models now show what the jobs did.
         return attempts
+
+    def time_out_waits(self, *, crash_at_checkpoints: bool = False) -> int:
+        """Let each `step.wait_for` that a job has stopped at time out, and then `drain()`."""
+        for job in Admin(self._runtime, self._connection).each("delayed"):
+            job.end_wait()
+        return self.drain(crash_at_checkpoints=crash_at_checkpoints)
 
     @property
     def failed(self) -> list[JobInfo]:

@@ -4,8 +4,12 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
 
+from msgspec.structs import replace
+
 from .. import signals
 from ..app.announcements import announce_duplicates
+from ..app.connections import Connection
+from ..app.logs import read_log
 from ..app.runtime import Runtime
 from ..drivers.base import Driver, Move, Transaction
 from ..format.outcomes import Cancelled, Ending
@@ -26,9 +30,10 @@ Action = Callable[[Settlement, StoredJob, Payload], bool]
 class JobActions:
     """Each action takes ids, skips the jobs in the wrong state, and returns the ids it acted on."""
 
-    def __init__(self, runtime: Runtime, driver: Driver) -> None:
+    def __init__(self, runtime: Runtime, connection: Connection) -> None:
         self.runtime = runtime
-        self.driver = driver
+        self.connection = connection
+        self.driver = connection.driver
 
     def ids(self, state: State, *, queue: str | None = None, label: str | None = None) -> list[str]:
         """All ids in a state, so that acting on them cannot chase jobs that come back to it."""
@@ -61,10 +66,18 @@ class JobActions:
 
         return self._act(ids, ("failed",), forget)
 
-    def run_now(self, ids: Iterable[str]) -> list[str]:
+    def run_now(self, ids: Iterable[str], *, end_waits: bool = False) -> list[str]:
+        """Skip delays and sleeps. With `end_waits`, a `step.wait_for` times out now, too."""
+        can_end = ("sleep", "event") if end_waits else ("sleep",)
+
         def hurry(settlement: Settlement, job: StoredJob, payload: Payload) -> bool:
-            settlement.tx.move(Move(job, "queued"))
-            return True
+            status = job.read_status()
+            if status.pause is None:
+                settlement.tx.move(Move(job, "queued"))
+            elif status.pause.kind in can_end:
+                pause = replace(status.pause, cut_short=True)
+                settlement.tx.move(Move(job, "queued", replace(status, pause=pause)))
+            return status.pause is None or status.pause.kind in can_end
 
         return self._act(ids, ("delayed",), hurry)
 
@@ -77,7 +90,7 @@ class JobActions:
             if job.state == "running":
                 settlement.tx.put(CANCEL + job.id, True)
                 return bool(job.token)
-            settlement.apply(job, payload, Ending(Cancelled()))
+            settlement.apply(job, payload, self._cancellation_of(job))
             cancelled[job.id] = signals.JobRef(job.id, payload.name, job.queue)
             return True
 
@@ -94,11 +107,18 @@ class JobActions:
             if waited_for := job.read_status().waited_for:
                 give_up_turn(settlement.tx, waited_for)
             settlement.delete(job, "cancelled")
-            settlement.flows.end(job.id, payload, "cancelled")
+            settlement.call_off(job, payload, self._cancellation_of(job))
             return True
 
         ids = [job_id for state in WAITING for job_id in self.ids(state, queue=queue)]
         return len(self._act(ids, WAITING, clear))
+
+    def _cancellation_of(self, job: StoredJob) -> Ending:
+        """A job that has begun may have steps to undo."""
+        if not job.read_status().has_log:
+            return Ending(Cancelled())
+        log = read_log(self.runtime, self.connection, job.id)
+        return Ending(Cancelled(), log=log.summary(job.token, Cancelled()))
 
     def _act(self, ids: Iterable[str], states: tuple[State, ...], action: Action) -> list[str]:
         def work(tx: Transaction, some: list[str]) -> tuple[list[str], list[Any]]:

@@ -2,22 +2,26 @@
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from functools import cache, partial
-from typing import Any, TypeVar
+from typing import Any, TypeVar, get_args
 
 from ..app.connections import Connection
+from ..app.logs import read_log
 from ..app.restoring import restore_result
 from ..app.runtime import Runtime
 from ..drivers.base import Transaction
 from ..errors import UnknownId
 from ..format.payload import Payload
-from ..format.plans import BATCH, BatchRecord
+from ..format.plans import BATCH, CANCELLED_CHAIN, CHAIN, BatchRecord, ChainRecord
 from ..format.presence import CONTROL, WORKER, Control, WorkerInfo
-from ..format.stored import State
-from ..jobs.info import BatchInfo, JobInfo
+from ..format.stored import State, StoredJob
+from ..jobs.info import BatchInfo, BatchMember, ChainInfo, JobInfo, StepInfo
+from ..rules.batch_members import members_prefix, read_member_list
+from ..rules.departures import state_in_store
 from ..rules.flows import Flows
 from ..rules.settling import FAILURE
 from ..support.chunks import chunks
 from .actions import JobActions, tell_running_attempt
+from .timeline import timeline
 
 T = TypeVar("T")
 
@@ -31,8 +35,7 @@ class Admin(JobActions):
         """The default connection is `QUEUE_CONNECTION`."""
         if not isinstance(connection, Connection):
             connection = runtime.connections.get(connection)
-        super().__init__(runtime, connection.driver)
-        self.connection = connection
+        super().__init__(runtime, connection)
 
     # Jobs
 
@@ -48,10 +51,12 @@ class Admin(JobActions):
         return _only(typed, self._jobs_like(typed, states))
 
     def resolve_any(self, typed: str, states: Collection[State]) -> JobInfo | BatchInfo:
-        """Like `resolve`, for batches too."""
+        """Like `resolve`, for chains and batches too."""
         jobs, start = self._jobs_like(typed, states), typed.strip().lower()
         ends = self.driver.records(BATCH + start, BatchRecord, 2) if start.isalnum() else {}
         batches = [BatchInfo.of(self, start + end, batch) for end, batch in ends.items()]
+        chains = self.driver.scan(CHAIN + start, 2) if start.isalnum() else {}
+        jobs += filter(None, (self.find_chain(key.removeprefix(CHAIN)) for key in chains))
         found: list[JobInfo | BatchInfo] = [*jobs, *batches]
         return _only(typed, found)
 
@@ -70,11 +75,45 @@ class Admin(JobActions):
             yield from self.load(ids)
 
     def read_result(self, payload: Payload, result: str) -> Any:
-        return restore_result(self.runtime, payload, result)
+        return restore_result(self.runtime, payload.job, result)
+
+    def read_steps(self, job: StoredJob, running: str) -> list[StepInfo]:
+        return timeline(read_log(self.runtime, self.connection, job.id).steps, job, running)
 
     def failure_groups(self) -> dict[str, int]:
         """How many failed jobs carry each label: "failed:<job>|<error>"."""
         return self.driver.labels(FAILURE)
+
+    # Chains
+
+    def find_chain(self, chain_id: str) -> ChainInfo | None:
+        """A chain that is under way or has failed, or that was cancelled within the last hour."""
+        chain_id = chain_id.strip().lower()
+        if not chain_id.isalnum():
+            return None
+        if chain := self.driver.get(CHAIN + chain_id, ChainRecord):
+            return ChainInfo(self, chain_id, chain, self.find(chain.current))
+        if self.driver.get(CANCELLED_CHAIN + chain_id, bool):
+            return ChainInfo(self, chain_id, None, None)
+        return None
+
+    def cancel_chain(self, chain_id: str) -> bool:
+        """No later step will start, and the current one is cancelled."""
+        chain = self.driver.transact(lambda tx: Flows(tx).cancel_chain(chain_id))
+        if chain and chain.current:
+            # The current step is one of these three, and the other calls find nothing.
+            self.cancel([chain.current])
+            self.cancel_batch(chain.current)
+            self.cancel_chain(chain.current)
+        return chain is not None
+
+    def retry_chain(self, chain_id: str) -> bool:
+        """Queue the step that has failed again."""
+        chain = self.driver.get(CHAIN + chain_id, ChainRecord)
+        if chain is None or not (chain.failed and chain.current):
+            return False
+        step = chain.current
+        return bool(self.retry([step]) or self.retry_chain(step) or self.retry_batch(step))
 
     # Batches
 
@@ -103,6 +142,32 @@ class Admin(JobActions):
     def retry_batch(self, batch_id: str) -> int:
         return len(self.retry(self.failed_members(batch_id)))
 
+    def members(self, batch_id: str, state: str | None) -> list[BatchMember]:
+        titles, results = read_member_list(self.driver, batch_id)
+        batch = self.find_batch(batch_id)
+        if batch and len(titles) < batch.total:
+            # Version 0.1.0 listed no members, so only those that are still stored can be found.
+            stored = (job for each in get_args(State) for job in self.each(each))
+            titles |= {
+                j.id: j.title for j in stored if j.is_batch_member and j.batch_id == batch_id
+            }
+        members = []
+        for ids in chunks(titles, _CHUNK):
+            states = self._states_of(ids)
+            members += [
+                BatchMember(i, titles[i], results.get(i) or states.get(i, "done")) for i in ids
+            ]
+        return [member for member in members if state in (None, member.state)]
+
+    def _states_of(self, ids: list[str]) -> dict[str, str]:
+        """The states of those of these jobs and flows that are still in the store."""
+        states = {job.id: job.shown_state for job in self.driver.jobs(ids).values()}
+        gone = [each for each in ids if each not in states]
+        for key in self.driver.read([prefix + each for each in gone for prefix in (CHAIN, BATCH)]):
+            flow_id = key.partition(":")[2]
+            states[flow_id] = state_in_store(self.driver, flow_id) or "done"
+        return states
+
     def failed_members(self, batch_id: str) -> list[str]:
         """Those of the batches inside it included."""
 
@@ -122,18 +187,19 @@ class Admin(JobActions):
     def prune_batches(self, age: float) -> int:
         """Delete the batches that finished more than `age` seconds ago."""
 
-        def work(tx: Transaction, keys: list[str]) -> int:
+        def work(tx: Transaction, keys: list[str]) -> list[str]:
             tx.load(keys)
-            batches = {key: tx.get(key, BatchRecord) for key in keys}
-            flows, deleted = Flows(tx), 0
-            for key, batch in batches.items():
+            flows, deleted = Flows(tx), []
+            for key in keys:
+                batch = tx.get(key, BatchRecord)
                 if batch and batch.finished and batch.finished <= tx.now - age:
                     flows.delete_batch(key, batch)
-                    deleted += 1
+                    tx.delete(*self.driver.scan(members_prefix(key.removeprefix(BATCH))))
+                    deleted.append(key)
             return deleted
 
         keys = chunks(self.driver.scan(BATCH), _CHUNK)
-        return sum(self.driver.transact(partial(work, keys=some)) for some in keys)
+        return sum(len(self.driver.transact(partial(work, keys=some))) for some in keys)
 
     def prune_once(self, age: float) -> int:
         tables = self.runtime.connections.app_tables

@@ -17,7 +17,11 @@ def announce_stored(app: Flask, plans: Iterable[Plan], duplicates: Sequence[NewJ
     if signals.job_queued.receivers:
         skipped = {job.id for job in duplicates}
         for plan in plans:
-            if isinstance(plan, NewJob) and plan.id not in skipped:
+            if (
+                isinstance(plan, NewJob)
+                and plan.id not in skipped
+                and not plan.read_payload().event_key
+            ):
                 signals.emit(signals.job_queued, app, job=_reference(plan))
 
 

@@ -8,17 +8,19 @@ import time
 from collections.abc import Callable
 from datetime import datetime
 from functools import partial
+from typing import Any, cast
 
 import msgspec
 from msgspec import Raw
 
 from ..errors import DispatchError, checked
 from ..format.codec import Packer, in_fixed_order
-from ..format.payload import FORMAT, Payload, encode
+from ..format.payload import FORMAT, Extras, Payload, encode, encode_payload
 from ..format.plans import Plan
 from ..format.shapes import NO_TYPES
 from ..format.stored import NewJob
 from ..jobs.base import Queueable
+from ..jobs.events import EVENT_TYPES, Event
 from ..jobs.flows import Chain, Flow
 from ..jobs.names import refuse_displaced
 from ..jobs.options import Defaults, queue_name
@@ -26,6 +28,7 @@ from ..jobs.spec import spec_of
 from ..support import units
 from ..support.ids import digest, new_id
 from ..support.keys import UnflushedModel, key_text
+from ..support.naming import class_name
 from .carriers import capture_values
 from .runtime import Runtime
 
@@ -38,8 +41,8 @@ class JobDraft:
     """One job, with its arguments as they were at dispatch."""
 
     __slots__ = (
-        "_args", "_context", "_delay", "_job", "_key", "_packer", "_queue", "_runtime", "_spec",
-        "id",
+        "_args", "_context", "_delay", "_extras", "_job", "_key", "_packer", "_queue", "_runtime",
+        "_spec", "id",
     )  # fmt: skip
 
     def __init__(
@@ -48,14 +51,16 @@ class JobDraft:
         job: Queueable,
         queue: str | None = None,
         delay: units.Duration | datetime | None = None,
+        extras: Extras | None = None,
     ) -> None:
+        self._extras = extras
         self._spec = spec = spec_of(type(job))
         self.id, self._runtime, self._job = new_id(), runtime, job
         self._queue, self._delay = spec.options.queue, spec.options.delay or 0
         if queue is not None:
             self._queue = checked(DispatchError, "The queue", queue_name, queue)
         if delay is not None:
-            self._delay = checked(DispatchError, "The delay", _from_now, delay)
+            self._delay = checked(DispatchError, "The delay", seconds_from_now, delay)
         may_be_gone = spec.options.delete_when_missing_models
         self._packer = Packer(spec.arguments.types, runtime.models, allow_deleted=may_be_gone)
         self._args = self._packer.pack_fields(spec.label, spec.arguments.read(job))
@@ -94,7 +99,7 @@ class JobDraft:
             if not options.encrypted:
                 title = " ".join([title, *models[:_MODELS_IN_TITLE]])
                 title = title[:_LONGEST_TITLE].replace("\0", "")
-        payload = Raw(encode(self._payload()))
+        payload = encode_payload(self._payload())
         delay = max(self._delay, options.debounce or 0)
         timeout = options.timeout or _STOCK_TIMEOUT
         return NewJob(self.id, self._queue, title, payload, timeout, delay)
@@ -110,6 +115,7 @@ class JobDraft:
         if options.encrypted:
             args, carried = runtime.cipher.seal(args), carried and runtime.cipher.seal(carried)
         payload = Payload(FORMAT, spec.name, Raw(args), self._packer.typed, options.encrypted)
+        payload.extras = self._extras
         if carried:
             payload.context = Raw(carried)
         if spec.has_unique_id or options.unique or options.debounce:
@@ -118,7 +124,7 @@ class JobDraft:
         if (limit := options.retry_until) is not None:
             if callable(limit):
                 limit = self._job.retry_until(*spec.leading_arguments(self._job))
-            payload.retry_for = checked(DispatchError, "The retry_until", _from_now, limit)
+            payload.retry_for = checked(DispatchError, "The retry_until", seconds_from_now, limit)
             if isinstance(limit, datetime):
                 payload.retry_until = limit.timestamp()
         return payload
@@ -174,7 +180,41 @@ class FlowDraft:
         return self._flow.plan(self.id, [part.build() for part in self._members], callbacks)
 
 
-Draft = JobDraft | FlowDraft
+class EventDraft:
+    """An event that jobs can wait for. It travels to its store as a job would."""
+
+    def __init__(self, runtime: Runtime, event: Event, *, sealed: bool) -> None:
+        self.id, self._runtime, self._event, self._sealed = new_id(), runtime, event, sealed
+        self._label = type(event).__name__
+        self._packer = Packer(EVENT_TYPES, runtime.models, allow_deleted=True)
+        self._fields = self._packer.pack_fields(self._label, {"result": event})
+
+    @property
+    def ready(self) -> bool:
+        return not self._packer.awaits_keys
+
+    def check_deleted(self) -> bool:
+        return self._packer.check_deleted(self._label)
+
+    def build(self) -> NewJob:
+        self._packer.finish(self._label)
+        data = encode(self._fields)
+        if len(data) > self._runtime.settings.max_payload:
+            raise DispatchError(f"{self._label} is over QUEUE_MAX_PAYLOAD. Pass a key.")
+        if self._sealed:
+            data = self._runtime.cipher.seal(data)
+        if (key := cast(Any, self._event).wait_key()) is None:
+            raise DispatchError(
+                f"{self._label}.wait_key() returned None. A new model has an id only after "
+                "db.session.flush()."
+            )
+        extras = Extras(event_key=checked(DispatchError, f"{self._label}.wait_key()", digest, key))
+        name = class_name(type(self._event))
+        payload = Payload(FORMAT, name, Raw(data), True, self._sealed, extras=extras)
+        return NewJob(self.id, "default", self._label, encode_payload(payload), _STOCK_TIMEOUT)
+
+
+Draft = JobDraft | FlowDraft | EventDraft
 
 
 def draft(
@@ -195,7 +235,7 @@ def draft(
     )
 
 
-def _from_now(value: object) -> float:
+def seconds_from_now(value: object) -> float:
     if not isinstance(value, datetime):
         return units.seconds(value)
     if value.utcoffset() is None:

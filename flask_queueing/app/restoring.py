@@ -6,7 +6,7 @@ import msgspec
 
 from ..errors import DispatchError, UnknownJob, UnreadableJob
 from ..format.codec import Packer, Unpacker, decode_fields
-from ..format.payload import FORMAT, Payload, encode
+from ..format.payload import NEWEST_FORMAT, Payload, encode
 from ..format.shapes import NO_TYPES, Types
 from ..jobs.base import Queueable
 from ..jobs.spec import Spec, specs
@@ -16,7 +16,7 @@ from .runtime import Runtime
 def find_spec(payload: Payload) -> Spec:
     if not payload.job:
         raise UnreadableJob("The payload is damaged: it is not a job.")
-    if payload.format > FORMAT:
+    if payload.format > NEWEST_FORMAT:
         raise UnknownJob(f"The payload has format {payload.format}. Upgrade flask-queueing.")
     if (spec := specs.get(payload.job)) is None:
         raise UnknownJob(
@@ -34,43 +34,54 @@ def restore_job(
     unpacker = None
     if payload.typed:
         unpacker = Unpacker(spec.arguments.types, runtime.models, lenient=lenient)
-    job: Queueable = spec.arguments.build(spec.cls, _read(runtime, payload, payload.args, unpacker))
+    job: Queueable = spec.arguments.build(
+        spec.cls, _read(runtime, payload.encrypted, payload.args, unpacker)
+    )
     return job
 
 
 def restore_context(runtime: Runtime, payload: Payload) -> dict[str, Any]:
     return _read(
-        runtime, payload, payload.context, Unpacker(NO_TYPES, runtime.models, lenient=True)
+        runtime,
+        payload.encrypted,
+        payload.context,
+        Unpacker(NO_TYPES, runtime.models, lenient=True),
     )
 
 
-def pack_result(runtime: Runtime, spec: Spec, value: object) -> str:
-    packer = Packer(_result_types(spec), runtime.models, allow_deleted=True)
-    packed = packer.pack_fields(spec.label, {"result": value})
+def pack_value(runtime: Runtime, types: Types, label: str, value: object, *, sealed: bool) -> str:
+    """The stored form of a result, by the rules for arguments. Errors call it `label`."""
+    packer = Packer(types, runtime.models, allow_deleted=True)
+    packed = packer.pack_fields(label, {"result": value})
     if packer.awaits_keys and (session := runtime.session()):
         session.flush()
-    packer.finish(spec.label)
+    packer.finish(label)
     data = encode(packed)
     if len(data) > runtime.settings.max_payload:
-        raise DispatchError(f"The result of {spec.label} is over QUEUE_MAX_PAYLOAD.")
-    return (runtime.cipher.seal(data) if spec.options.encrypted else data).decode()
+        raise DispatchError(f"The result of {label} is over QUEUE_MAX_PAYLOAD.")
+    return (runtime.cipher.seal(data) if sealed else data).decode()
 
 
-def restore_result(runtime: Runtime, payload: Payload, result: str) -> Any:
-    spec = specs.get(payload.job)
-    unpacker = Unpacker(_result_types(spec) if spec else NO_TYPES, runtime.models, lenient=True)
-    return _read(runtime, payload, result.encode(), unpacker)["result"]
+def restore_value(runtime: Runtime, types: Types, stored: str) -> Any:
+    """A deleted model reads as None."""
+    is_sealed = stored.startswith('"')
+    unpacker = Unpacker(types, runtime.models, lenient=True)
+    return _read(runtime, is_sealed, stored.encode(), unpacker)["result"]
 
 
-def _result_types(spec: Spec) -> Types:
-    return Types.of(spec.arguments.handler)
+def restore_result(runtime: Runtime, job_name: str, result: str) -> Any:
+    return restore_value(runtime, result_types(specs.get(job_name)), result)
+
+
+def result_types(spec: Spec | None) -> Types:
+    return Types.of(spec.arguments.handler) if spec else NO_TYPES
 
 
 def _read(
-    runtime: Runtime, payload: Payload, data: Any, unpacker: Unpacker | None
+    runtime: Runtime, is_sealed: bool, data: Any, unpacker: Unpacker | None
 ) -> dict[str, Any]:
     try:
-        if payload.encrypted:
+        if is_sealed:
             data = runtime.cipher.open(bytes(data))
         fields = decode_fields(data)
         if unpacker is None:

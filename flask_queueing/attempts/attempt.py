@@ -6,12 +6,14 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
+
+from msgspec import Raw
 
 from .. import signals
 from ..app.carriers import restore_values
 from ..app.connections import Connection
-from ..app.restoring import find_spec, pack_result, restore_context, restore_job
+from ..app.restoring import find_spec, pack_value, restore_context, restore_job, result_types
 from ..app.runtime import Runtime
 from ..errors import DeadlinePassed, DispatchError
 from ..format.failures import describe, rebuild
@@ -38,6 +40,8 @@ from ..jobs.interrupts import Fail, Release, Stop
 from ..jobs.options import NO_OPTIONS, Defaults
 from ..jobs.spec import Spec, specs
 from ..rules.flows import is_in_halted_batch
+from ..rules.gathering import GATHER, Gathering, gathering_of
+from ..rules.stored_events import store_event
 from ..rules.unique import is_superseded, release_unique_lock
 from .awaiting import resolve
 from .committing import LoggedCommits
@@ -45,6 +49,7 @@ from .context import JobContext, Stage
 from .pooling import give_back_connections
 from .reporting import announce_outcome
 from .retries import Facts, decide_retry, error_behind, is_past_deadline
+from .rewinding import rewind_after_undos
 
 log = logging.getLogger("flask_queueing.jobs")
 
@@ -59,6 +64,7 @@ class Setup(NamedTuple):
     connection: Connection
     defaults: Defaults = Defaults()
     shares_process: bool = False  # Several attempts run in one process at the same time.
+    is_stopping: Callable[[], bool] = lambda: False  # The worker has been told to stop.
 
 
 @dataclass(slots=True)
@@ -70,11 +76,18 @@ class ClaimCache:
     cancelled: set[str] = field(default_factory=set)  # the ids that its own jobs have cancelled
 
 
+class StepPass(Protocol):
+    """One pass through a job's durable steps. The package `steps` provides it."""
+
+    def before_release(self) -> None: ...
+
+
 class Attempt(JobContext):
     """Runs a claimed job once. All of its state is in this object, and none is on its thread."""
 
     error: BaseException | None = None  # what it ended with, if it went wrong
 
+    steps: StepPass | None = None  # set by the first durable step that it reaches
     _has_receipt = False
     _commits: LoggedCommits | None = None
 
@@ -88,7 +101,7 @@ class Attempt(JobContext):
         cause: BaseException | None = None,
     ) -> None:
         """For a call of `failed()`, `cause` is the job's exception if this process still has it."""
-        self._setup, self.runtime = setup, setup.runtime
+        self.setup, self.runtime = setup, setup.runtime
         self.connection_name, self.driver = setup.connection.name, setup.connection.driver
         self.stored, self.job_id, self.payload = stored, stored.id, stored.read_payload()
         status = stored.read_status()
@@ -106,7 +119,7 @@ class Attempt(JobContext):
         if plain := self.payload.foreign:
             limit = plain.timeout or 0
             return limit + _PLAIN_RQ_GRACE if limit > 0 else _NO_TIMEOUT
-        return float(self._options.timeout or self._setup.defaults.timeout)
+        return float(self._options.timeout or self.setup.defaults.timeout)
 
     def run(self) -> Ending:
         """This never raises, whatever the job, its payload or its hooks do."""
@@ -123,18 +136,32 @@ class Attempt(JobContext):
         running_attempt.reset(previous)
         seconds = time.perf_counter() - begun
         return Ending(
-            outcome, started, seconds, self.progress, not self.waited_for, self.log_summary
+            outcome, started, seconds, self.progress, not self.waited_for, self.log_summary(outcome)
         )
 
     @property
     def commits(self) -> LoggedCommits:
         if self._commits is None:
-            self._commits = LoggedCommits(self.runtime, self.stored, self.status)
+            self._commits = LoggedCommits(
+                self.runtime, self.setup.connection, self.stored, self.status
+            )
         return self._commits
 
+    def log_summary(self, outcome: Outcome) -> LogSummary | None:
+        return self._commits.log.summary(self.stored.token, outcome) if self._commits else None
+
     @property
-    def log_summary(self) -> LogSummary | None:
-        return self._commits.log.summary() if self._commits else None
+    def holds_dispatches(self) -> bool:
+        """In a job with steps, a dispatch goes with a checkpoint, or each pass would repeat it."""
+        return self.steps is not None or bool(self._commits and self._commits.log.steps.size)
+
+    def start_tries_afresh(self) -> None:
+        self.status = self.status.after_checkpoint()
+        self.number = self.payload.hook.attempt if self.payload.hook else 1
+
+    def before_release(self) -> None:
+        if self.steps:
+            self.steps.before_release()
 
     @property
     def knows_its_class(self) -> bool:
@@ -148,10 +175,10 @@ class Attempt(JobContext):
             options=self._options,
             has_failed_hook=self._spec is not None and self._spec.has_failed_hook,
             stage=self.stage,
-            defaults=self._setup.defaults,
+            defaults=self.setup.defaults,
             deploy_grace=self.runtime.settings.deploy_grace,
-            runs_in_caller=not self._setup.connection.is_durable,
-            shares_process=self._setup.shares_process,
+            runs_in_caller=not self.setup.connection.is_durable,
+            shares_process=self.setup.shares_process,
             now=self.driver.clock(),
             jitter=random.uniform(0.75, 1.25),
         )
@@ -165,24 +192,28 @@ class Attempt(JobContext):
         if self.payload.unique and self._options.unique_until == "processing":
             self.commit()  # On SQLite, the store could not write past a middleware's own writes.
             self.driver.transact(lambda tx: release_unique_lock(tx, self.job_id, self.payload))
+        if self.steps:  # A middleware is calling `handle` again, which begins a new pass.
+            self.steps, self.commits.unsaved = None, []
         super().enter_handle()
 
     def conclude(self, spec: Spec) -> Done:
         done = super().conclude(spec)
-        if self.result is not None and done.keep_for:
+        if self.result is not None and (done.keep_for or self.payload.parent.startswith(GATHER)):
+            extras = self.payload.extras
+            sealed = self.payload.encrypted or bool(extras and extras.seals_result)
             try:
-                done.result = pack_result(self.runtime, spec, self.result)
+                types = result_types(spec)
+                done.result = pack_value(
+                    self.runtime, types, spec.label, self.result, sealed=sealed
+                )
             except DispatchError as error:  # The job has done its work, and must not run again.
                 log.error("The result of %s was not kept: %s", self.payload.name, error)
                 done.failure = describe(error, secret=self.payload.encrypted)
         return done
 
     def commit_ending(self, outcome: Done | Skipped | Retry | Failed) -> None:
-        if session := self.runtime.session():
-            if self._setup.connection.is_durable:
-                self._has_receipt = self.commits.commit_ending(session, outcome)
-            else:
-                session.commit()
+        if self._commits or self.runtime.session():
+            self._has_receipt = self.commits.commit_ending(outcome)
         self.ended_as = outcome
 
     def commit_release(self, release: Release) -> None:
@@ -228,6 +259,8 @@ class Attempt(JobContext):
     def _perform(self) -> Outcome:
         if self.payload.foreign:
             return self._perform_plain_rq_job()
+        if self.payload.event_key:
+            return self._store_event(self.payload.event_key)
         spec = find_spec(self.payload)
         self._stop_unless_it_should_run()
         if self.payload.hook:
@@ -251,11 +284,15 @@ class Attempt(JobContext):
             return
         if self.job_id in self.cache.cancelled or (payload.batch and self._is_in_halted_batch()):
             raise Stop(Cancelled())
+        if payload.parent.startswith(GATHER) and self._is_no_longer_gathered():
+            raise Stop(Cancelled())
+        if status.revived and status.has_log:
+            rewind_after_undos(self.commits, self.driver, self.stored.id, status)
         if status.killed_by:
             raise rebuild(status.killed_by)
         if self.number > 1 and is_past_deadline(payload, status, self.driver.clock()):
             raise Fail(DeadlinePassed("The job's retry_until passed before it could be retried."))
-        may_be_superseded = payload.debounce and not status.revived
+        may_be_superseded = payload.debounce and not (status.revived or status.has_log)
         if may_be_superseded and is_superseded(self.driver, self.job_id, payload):
             raise Stop(Skipped())
 
@@ -268,6 +305,15 @@ class Attempt(JobContext):
         if self.stored.read_status().failed:
             return False  # After `rq requeue`, the failure that halts the batch is this job's own.
         return is_in_halted_batch(self.payload, read_batch, revived=self.status.revived)
+
+    def _is_no_longer_gathered(self) -> bool:
+        key = gathering_of(self.payload.parent)
+        return not self.status.revived and self.driver.get(key, Gathering) is None
+
+    def _store_event(self, event_key: str) -> Outcome:
+        """A worker of 0.1.0 has forwarded an event from the outbox, and taken it for a job."""
+        self.driver.transact(lambda tx: store_event(tx, event_key, Raw(self.stored.payload)))
+        return Done()
 
     def _load_job(self, spec: Spec, *, lenient: bool = False) -> Queueable:
         if not self.payload.typed:

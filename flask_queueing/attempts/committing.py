@@ -1,16 +1,18 @@
-"""Committing an attempt's writes together with an entry in its job's commit log."""
+"""Committing an attempt's writes together with entries in its job's commit log."""
 
 import time
+from typing import Any
 
 import sqlalchemy as sa
-from sqlalchemy.orm import Session
 
 from ..app import transaction
+from ..app.connections import Connection
+from ..app.logs import log_stores
 from ..app.runtime import Runtime
-from ..drivers.sql.driver import SqlDriver
+from ..drivers.base import Driver
 from ..drivers.sql.link import is_outage
 from ..errors import StoreUnavailable
-from ..format.log_entries import LogEntry, Receipt
+from ..format.log_entries import Checkpoint, LogEntry, Receipt
 from ..format.outcomes import Done, Failed, Retry, Returned, Skipped
 from ..format.status import JobStatus
 from ..format.stored import StoredJob
@@ -23,11 +25,15 @@ _PAUSE_IN_OUTAGE = 0.5
 class LoggedCommits:
     """Makes the commits of one attempt that must happen exactly once."""
 
-    def __init__(self, runtime: Runtime, job: StoredJob, status: JobStatus) -> None:
+    def __init__(
+        self, runtime: Runtime, connection: Connection, job: StoredJob, status: JobStatus
+    ) -> None:
         self._runtime = runtime
+        self._joins_writes = connection.is_durable
         self._token = job.token
         self._follows = last_start(status)
-        self.log = CommitLog(job.id, runtime.connections.all_tables())
+        self.log = CommitLog(job.id, log_stores(runtime, connection))
+        self.unsaved: list[Checkpoint] = []  # These go with the next commit.
 
     def stop_if_settled(self) -> None:
         """End the attempt if the log shows that its work is done, or that its claim is gone."""
@@ -39,42 +45,90 @@ class LoggedCommits:
     def revoke(self) -> Receipt | None:
         return self.log.revoke(self._token, self._follows)
 
-    def commit_ending(self, session: Session, outcome: Done | Skipped | Retry | Failed) -> bool:
+    def commit_ending(self, outcome: Done | Skipped | Retry | Failed) -> bool:
         """Make the attempt's final commit. False if it had no writes, and so needs no receipt."""
-        receipt = Receipt(self._token, time.time(), outcome, self._follows)
-        added_to: list[SqlDriver] = []
-
-        def add_receipt(engines: set[sa.Engine]) -> None:
-            found = [self._runtime.connections.tables_in(engine) for engine in engines]
-            # A database without the queue's tables gets no copy, so such a commit never counts.
-            receipt.copies = len(found)
-            for tables in filter(None, found):
-                if tables not in added_to:
-                    self._add(receipt, tables, session)
-                    added_to.append(tables)
-
-        try:
-            transaction.commit_and_report(session, add_receipt)
-        except Exception as error:
-            if added_to and is_outage(error) and self._did_commit_after_all(session):
-                return True
-            raise
-        for tables in added_to:
-            self.log.note_added(receipt, tables)
+        entries = self._numbered(Receipt(outcome, self._follows))
+        if added_to := self._commit_with_writes(entries):
+            self._note(entries, added_to)
+        elif self.unsaved:
+            self.commit_checkpoint()
         return bool(added_to)
 
-    def _add(self, entry: LogEntry, tables: SqlDriver, session: Session) -> None:
-        while not self.log.try_to_add(entry, tables, within=tables.connection_of(session)):
+    def commit_checkpoint(self, *checkpoints: Checkpoint) -> list[Driver]:
+        """Returns the stores that have got the entries."""
+        entries = self._numbered(*checkpoints)
+        if not (added_to := self._commit_with_writes(entries)):
+            added_to = [self.log.stores[0]]
+            for entry in entries:
+                self._add(entry, added_to[0])
+                self._note([entry], added_to)
+        else:
+            self._note(entries, added_to)
+        return added_to
+
+    def _numbered(self, *new: Receipt | Checkpoint) -> list[Receipt | Checkpoint]:
+        entries = [*self.unsaved, *new]
+        for number, entry in enumerate(entries, start=self.log.last_number + 1):
+            entry.token, entry.number, entry.at = self._token, number, time.time()
+        return entries
+
+    def _commit_with_writes(self, entries: list[Receipt | Checkpoint]) -> list[Driver]:
+        """Commit the session, with a copy of the entries in each database that it wrote to."""
+        added_to: list[Driver] = []
+        if (session := self._runtime.session()) is None:
+            return added_to
+
+        def add_entries(engines: set[sa.Engine]) -> None:
+            found = [self._runtime.connections.tables_in(engine) for engine in engines]
+            stores = [tables for tables in found if tables]
+            for entry in entries:
+                # A database without the queue's tables gets no copy. A receipt then never counts,
+                # and the job is repeated. A checkpoint has to count, or its job would never end.
+                entry.copies = len(found if isinstance(entry, Receipt) else stores)
+            for tables in stores:
+                if tables not in added_to:
+                    for skip, entry in enumerate(entries):
+                        self._add(entry, tables, skip, within=tables.connection_of(session))
+                    added_to.append(tables)
+
+        if not self._joins_writes:
+            session.commit()
+            return added_to
+        try:
+            transaction.commit_and_report(session, add_entries)
+        except Exception as error:
+            if added_to and is_outage(error):
+                session.rollback()
+                self._stop_after_lost_answer()
+            raise
+        return added_to
+
+    def _add(self, entry: LogEntry, store: Driver, skip: int = 0, **where: Any) -> None:
+        while not self.log.try_to_add(entry, store, skip, **where):
+            checkpoints = self.log.steps.size
             has_grown = self.log.load()
             self.stop_if_settled()
-            if not has_grown:
-                raise Stop(Returned())  # The place is taken by an entry that has since gone.
+            if not has_grown or self.log.steps.size != checkpoints:
+                raise Stop(Returned())  # Another attempt has got further, so this one starts over.
 
-    def _did_commit_after_all(self, session: Session) -> bool:
-        """The connection broke during the commit. Only the log can say which came first."""
-        session.rollback()
+    def _note(self, entries: list[Receipt | Checkpoint], stores: list[Driver]) -> None:
+        self.unsaved = []
+        for entry in entries:
+            for store in stores:
+                self.log.note_added(entry, store)
+            self.log.note_committed(entry)
+
+    def _stop_after_lost_answer(self) -> None:
+        """The connection broke during the commit, and only the log can say which came first.
+
+        This returns if the commit had no effect.
+        """
+        checkpoints = self.log.steps.size
         while True:
             try:
-                return self.revoke() is not None
+                receipt = self.revoke()
+                break
             except StoreUnavailable:
                 time.sleep(_PAUSE_IN_OUTAGE)  # The job's timeout puts an end to this.
+        if receipt or self.log.steps.size != checkpoints:
+            raise Stop(receipt.outcome if receipt else Returned())

@@ -104,6 +104,13 @@ class JobContext:
             raise ValueError("progress() takes two finite numbers.")
         self.progress = float(done), float(total)
 
+    @property
+    def holds_dispatches(self) -> bool:
+        return False
+
+    def before_release(self) -> None:
+        """The job is calling `release()`."""
+
     def note_cancelled(self, ids: Iterable[str]) -> None:
         """The job has cancelled these jobs or batches."""
 

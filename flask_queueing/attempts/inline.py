@@ -4,19 +4,24 @@ import contextvars
 import threading
 import time
 from contextlib import AbstractContextManager, nullcontext
+from datetime import UTC, datetime
 from itertools import count
 
 from flask import has_app_context
+from msgspec.structs import replace
 
+from ..admin.admin import Admin
 from ..app.announcements import announce_duplicates
 from ..app.connections import Connection
 from ..app.runtime import Runtime
 from ..drivers.memory import MemoryDriver
 from ..errors import QueueError
-from ..format.outcomes import Outcome, Waiting
+from ..format.outcomes import Outcome, Suspended, Waiting
 from ..format.stored import StoredJob
 from ..format.tokens import Token
+from ..rules.pauses import AWAITS, NEVER
 from ..rules.settling import settle
+from ..rules.spent_logs import delete_spent_logs
 from .attempt import Attempt, Setup
 
 _MOST_ROUNDS = 10_000
@@ -34,15 +39,19 @@ class InlineWorker:
         self._purge_at = time.monotonic() + _PURGE_EVERY
         self._thread = threading.local()
 
-    def drain(self) -> int:
-        """Run jobs until none is left, and return how many attempts that took."""
+    def drain(self, *, crash_at_checkpoints: bool = False) -> int:
+        """Run jobs until none is left, and return how many attempts that took.
+
+        A job that waits for an event stays, since only the caller can dispatch that.
+        """
         if getattr(self._thread, "draining", False):
             return 0  # A job has dispatched another. The loop further up will reach it.
         self._thread.draining = True
         try:
             # In an empty context, a job cannot see the caller's request, just as on a worker.
             with self._callers_session_set_aside():
-                return contextvars.Context().run(self._drain)
+                setup = self._setup._replace(is_stopping=lambda: crash_at_checkpoints)
+                return contextvars.Context().run(self._drain, setup)
         finally:
             self._thread.draining = False
             self.driver.skipped = 0
@@ -51,8 +60,9 @@ class InlineWorker:
         database = self._setup.runtime.database
         return database.session_set_aside() if database and has_app_context() else nullcontext()
 
-    def _drain(self) -> int:
+    def _drain(self, setup: Setup) -> int:
         driver = self.driver
+        self._end_waits_that_are_over()
         attempts = rounds = 0
         round_began = 0.0  # A round takes in the jobs that were due when it began.
         while polled := driver.poll().waits:
@@ -62,10 +72,12 @@ class InlineWorker:
                 for job in driver.claim(queue, 1, str(token)):
                     if job.due > round_began:
                         rounds, round_began = rounds + 1, driver.now()
-                    if not isinstance(self._run(job), Waiting):
+                    if not isinstance(self._run(setup, job), Waiting):
                         attempts += 1
             elif driver.claimed():
                 time.sleep(0.01)  # Another thread's job may hold what this one waits for.
+            elif polled[queue] > NEVER / 2:
+                break
             else:
                 driver.skipped += polled[queue]
             if rounds > _MOST_ROUNDS:
@@ -73,15 +85,27 @@ class InlineWorker:
         if time.monotonic() > self._purge_at:
             self._purge_at = time.monotonic() + _PURGE_EVERY
             driver.purge()
+            delete_spent_logs(driver, [driver])
         return attempts
 
-    def _run(self, job: StoredJob, cause: BaseException | None = None) -> Outcome:
-        attempt = Attempt(self._setup, job, cause=cause)
+    def _end_waits_that_are_over(self) -> None:
+        if not self.driver.labels(AWAITS):
+            return
+        admin, now = Admin(self._setup.runtime, self._setup.connection), datetime.now(UTC)
+        for job in admin.each("delayed"):
+            if job.waits_for == "event" and any(s.until and s.until <= now for s in job.steps[-1:]):
+                job.end_wait()
+
+    def _run(self, setup: Setup, job: StoredJob, cause: BaseException | None = None) -> Outcome:
+        attempt = Attempt(setup, job, cause=cause)
         ending = attempt.run()
+        if isinstance(ending.outcome, Suspended) and ending.outcome.pause.kind == "event":
+            # Putting the clock forward for another job's delay must not make this wait time out.
+            ending.outcome.pause = replace(ending.outcome.pause, until=None)
         settled = settle(self.driver, [(job, ending)])
         announce_duplicates(self._setup.runtime.app, settled.duplicates)
         if isinstance(attempt.error, KeyboardInterrupt):
             raise attempt.error
         for hook in settled.hooks:
-            self._run(hook, attempt.error)
+            self._run(setup, hook, attempt.error)
         return ending.outcome

@@ -53,7 +53,10 @@ def settle_losses(
 def _ending_of(attempt: Attempt, loss: Loss, *, is_cancelled: bool) -> Ending:
     payload, cause = attempt.payload, loss.cause
     outcome: Outcome
-    if not payload.foreign and (receipt := attempt.commits.revoke()):
+    receipt = None if payload.foreign else attempt.commits.revoke()
+    if attempt.commits.log.steps.has_checkpoint_by(loss.job.token):
+        attempt.start_tries_afresh()
+    if receipt:
         outcome = receipt.outcome
         if is_cancelled and isinstance(outcome, Retry):
             outcome = Cancelled()
@@ -67,7 +70,8 @@ def _ending_of(attempt: Attempt, loss: Loss, *, is_cancelled: bool) -> Ending:
         outcome = Undecided(describe(error_behind(cause)))
     is_its_own_fault = isinstance(outcome, Retry | Failed | Undecided) and outcome.failure
     circuits = loss.circuits if is_its_own_fault else ()
-    return Ending(outcome, loss.started, loss.seconds, log=attempt.log_summary, circuits=circuits)
+    summary = attempt.log_summary(outcome)
+    return Ending(outcome, loss.started, loss.seconds, log=summary, circuits=circuits)
 
 
 @contextmanager

@@ -5,7 +5,15 @@ from dataclasses import dataclass
 import sqlalchemy as sa
 
 from ..drivers.sql.link import is_outage
-from ..errors import JobReleased, MissingModel, UnknownJob, UnreadableJob, WorkerLost
+from ..errors import (
+    GatherFailed,
+    JobReleased,
+    MissingModel,
+    StepError,
+    UnknownJob,
+    UnreadableJob,
+    WorkerLost,
+)
 from ..format.failures import describe
 from ..format.outcomes import (
     Failed,
@@ -84,7 +92,12 @@ def decide_retry(raised: BaseException, facts: Facts) -> Outcome:
 
     cannot_load = facts.stage is Stage.LOADING and isinstance(raised, MissingModel | UnreadableJob)
     delay = _delay_after(raised, facts)
-    if isinstance(raised, Fail) or cannot_load or not _has_another_try(facts, delay):
+    # Another try would meet the same failed `gather`, or the same mistake in a step.
+    if (
+        isinstance(raised, Fail | GatherFailed | StepError)
+        or cannot_load
+        or not _has_another_try(facts, delay)
+    ):
         return Failed(failure, facts.has_failed_hook)
     return Retry(delay, None if isinstance(raised, Release) else failure)
 

@@ -12,7 +12,7 @@ from ..admin.inventory import connections_in_use
 from ..admin.presence import restart_all
 from ..app.runtime import current_runtime
 from ..errors import QueueError
-from ..jobs.info import BatchInfo
+from ..jobs.info import BatchInfo, ChainInfo
 from ..support.text import plural
 from .base import (
     QUEUES,
@@ -99,7 +99,7 @@ def clear(admin: Admin, queues: list[str], yes: bool) -> None:
 @yes_option
 @pass_admin
 def cancel(admin: Admin, ids: Sequence[str], yes: bool) -> None:
-    """Cancel jobs, waiting or running, or batches. For a batch, it asks first."""
+    """Cancel jobs, waiting or running, chains or batches. For a batch, it asks first."""
     states = (*WAITING, "running")
     found = {each.id: each for each in (admin.resolve_any(word, states) for word in words(ids))}
     for each in found.values():
@@ -114,7 +114,7 @@ def cancel(admin: Admin, ids: Sequence[str], yes: bool) -> None:
             missed.append(each.id)
         elif isinstance(each, BatchInfo):
             say(f"Cancelled batch {each.id}. Members that are running will finish.")
-        elif each.state == "running":
+        elif each.state == "running" and not isinstance(each, ChainInfo):
             say(f"Cancelling {each.name} {each.id}. Its worker is about to stop it.")
         else:
             say(f"Cancelled {each.name} {each.id}.")

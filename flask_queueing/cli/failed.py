@@ -10,7 +10,7 @@ import click
 
 from ..admin.admin import Admin
 from ..errors import QueueError
-from ..jobs.info import BatchInfo, JobInfo
+from ..jobs.info import BatchInfo, ChainInfo, JobInfo, StepInfo
 from ..support import units
 from ..support.chunks import chunks
 from ..support.text import duration, plural
@@ -87,6 +87,8 @@ def retry(admin: Admin, ids: Sequence[str], queues: list[str]) -> None:
     else:
         wanted = []
         for found in [admin.resolve_any(word, ["failed"]) for word in typed]:
+            if isinstance(found, ChainInfo) and found.current:
+                found = found.current
             is_batch = isinstance(found, BatchInfo)
             wanted += admin.failed_members(found.id) if is_batch else [_failed_id(found)]
     retried = admin.retry(wanted)
@@ -185,7 +187,13 @@ def _details(job: JobInfo) -> dict[str, Any]:
     names = "number", "started", "seconds", "outcome", "error"
     history = [{name: getattr(attempt, name) for name in names} for attempt in job.history]
     extra = {"arguments": job.arguments, "traceback": job.traceback, "history": history}
-    return _summary(job) | extra
+    return _summary(job) | extra | {"steps": job.steps}
+
+
+def _step_row(step: StepInfo) -> tuple[object, ...]:
+    details = [step.details, f"until {moment(step.until.astimezone())}" if step.until else ""]
+    at = moment(step.at.astimezone()) if step.at else None
+    return step.name, step.state, at, ", ".join(filter(None, details))
 
 
 def _show(job: JobInfo) -> None:
@@ -195,6 +203,9 @@ def _show(job: JobInfo) -> None:
     say()
     say_lines(f"Arguments: {job.arguments}")
     say()
+    if job.steps:
+        print_table(("Step", "State", "At", "Details"), map(_step_row, job.steps))
+        say()
     for attempt in job.history:
         say(f"Attempt {attempt.number}, {duration(attempt.seconds)}: {attempt.error or 'done'}")
     if text := job.traceback or job.error:

@@ -164,9 +164,10 @@ class Delivery:
             self._inline_worker_of(group.connection).drain()
 
     def _tell_handles(self, group: DispatchGroup) -> None:
-        skipped = {job.id for job in group.duplicates or ()}
+        holders = {job.id: job.duplicate_of for job in group.duplicates or ()}
         for whereabouts in group.whereabouts:
-            whereabouts.known_state = "duplicate" if whereabouts.id in skipped else None
+            whereabouts.known_state = "duplicate" if whereabouts.id in holders else None
+            whereabouts.holder = holders.get(whereabouts.id)
             whereabouts.outbox_key, whereabouts.send_held = group.outbox_key, None
         announce_stored(self._runtime.app, group.plans, group.duplicates or ())
 

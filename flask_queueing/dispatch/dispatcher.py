@@ -6,16 +6,18 @@ from datetime import datetime
 from functools import partial
 from typing import Any
 
+from ..admin.inventory import connections_in_use, job_specs
 from ..app import transaction
 from ..app.connections import Connection
-from ..app.drafts import draft
+from ..app.drafts import Draft, EventDraft, draft
 from ..app.runtime import Runtime
 from ..app.transaction import Followed, GoesAhead
 from ..attempts.direct import DirectCall
 from ..errors import DispatchError, checked
 from ..format.stored import NewJob
 from ..jobs.base import Dispatchable, Job, Queueable
-from ..jobs.events import Event
+from ..jobs.current import running_attempt
+from ..jobs.events import Event, has_wait_key
 from ..jobs.flows import label_of
 from ..jobs.handle import Handle
 from ..jobs.options import connection_name
@@ -26,7 +28,8 @@ from .following import following, transaction_for
 from .holding import Held, held_here, held_so_far
 from .listeners import call_after_commit, call_listener
 from .own_locks import open_reader
-from .pending import PendingCall, PendingDispatch, PendingWrite, Whereabouts, by_connection
+from .pending import PendingCall, PendingDispatch, PendingWrite, by_connection
+from .whereabouts import Whereabouts
 
 _CHUNK_JOBS, _CHUNK_BYTES = 1000, 4_000_000
 _FLOW_BYTES = 40_000  # what a chain or a batch is taken to weigh
@@ -51,14 +54,7 @@ class Dispatcher:
         after_commit: bool | None = None,
     ) -> Handle:
         pending = self._prepare(item, queue, connection, delay)
-        after_commit = self._after_commit_for(item, after_commit)
-        held = held_so_far()
-        if awaited := self._choose_wait(item, pending, after_commit, held):
-            self._defer(awaited, pending)
-        else:
-            self._send([pending], held, may_hold=after_commit is None)
-        whereabouts = pending.whereabouts
-        return Handle(whereabouts.id, whereabouts.connection.name, whereabouts)
+        return self._dispatch(item, pending, self._after_commit_for(item, after_commit))
 
     def dispatch_many(self, items: Iterable[Dispatchable]) -> int:
         unsent: list[PendingDispatch] = []
@@ -96,6 +92,8 @@ class Dispatcher:
         runtime = self._runtime
         for watcher in runtime.event_watchers:
             self._call_after_commit(event, type(event).__name__, partial(watcher, event))
+        if has_wait_key(type(event)):
+            self._store_for_waits(event)
         for subscription in runtime.subscriptions.of(type(event)):
             if spec := subscription.spec:
                 listener = spec.arguments.build(spec.cls, {"event": event})
@@ -115,10 +113,35 @@ class Dispatcher:
         if session := self._runtime.session():
             transaction.before_teardown(session)
 
+    def _dispatch(
+        self, item: object, pending: PendingDispatch, after_commit: bool | None
+    ) -> Handle:
+        held = held_so_far()
+        if awaited := self._choose_wait(item, pending, after_commit, held):
+            self._defer(awaited, pending)
+        else:
+            self._send([pending], held, may_hold=after_commit is None)
+        whereabouts = pending.whereabouts
+        return Handle(whereabouts.id, whereabouts.connection.name, whereabouts)
+
+    def _store_for_waits(self, event: Event) -> None:
+        """A job may wait on any connection that is in use, so each of them gets the event."""
+        runtime = self._runtime
+        # Any job may come to wait for it, so an app that has encrypted jobs encrypts it.
+        sealed = any(spec.options.encrypted for spec in job_specs(runtime))
+        for connection in map(runtime.connections.get, connections_in_use(runtime)):
+            drafted = EventDraft(runtime, event, sealed=sealed)
+            self._dispatch(
+                event, _pending(runtime, type(event).__name__, drafted, connection), None
+            )
+
     def _call_after_commit(self, event: Event, name: str, call: Callable[[], object]) -> None:
         """Call something with the commit if the event's transaction has writes, and else now."""
-        followed = transaction_for(event, self._runtime.database)
-        if followed and followed.has_uncommitted():
+        database = self._runtime.database
+        followed = transaction_for(event, database)
+        if database and _is_between_checkpoints():
+            followed = followed or transaction.follow_session(database.session())
+        if followed and (followed.has_uncommitted() or _is_between_checkpoints()):
             self._defer(followed, PendingCall(name, call))
         else:
             call()
@@ -131,9 +154,9 @@ class Dispatcher:
         delay: units.Duration | datetime | None = None,
     ) -> PendingDispatch:
         drafted = draft(self._runtime, item, queue, delay)
-        whereabouts = Whereabouts(drafted.id, self._connection_for(item, connection))
-        plan = drafted.build() if drafted.ready else None
-        return PendingDispatch(label_of(item), whereabouts, drafted, plan)
+        return _pending(
+            self._runtime, label_of(item), drafted, self._connection_for(item, connection)
+        )
 
     def _connection_for(self, item: object, chosen: str | None) -> Connection:
         connections = self._runtime.connections
@@ -155,6 +178,9 @@ class Dispatcher:
             return None
         database = self._runtime.database
         followed = transaction_for(item, database)
+        if after_commit is None and database and _is_between_checkpoints():
+            pending.goes_ahead = GoesAhead.ON_COMMIT
+            return followed or transaction.follow_session(database.session())
         is_held = after_commit is None and held is not None and held.is_in_view
         if followed is None and database and (after_commit or is_held):
             followed = transaction.follow_session(database.session())
@@ -200,3 +226,15 @@ class Dispatcher:
         else:
             followed.begin()
         followed.defer(self._delivery, item)
+
+
+def _pending(
+    runtime: Runtime, name: str, drafted: Draft, connection: Connection
+) -> PendingDispatch:
+    plan = drafted.build() if drafted.ready else None
+    return PendingDispatch(name, Whereabouts(runtime, drafted.id, connection), drafted, plan)
+
+
+def _is_between_checkpoints() -> bool:
+    attempt = running_attempt.get(None)
+    return attempt is not None and attempt.holds_dispatches

@@ -26,7 +26,7 @@ from ..errors import StoreUnavailable
 from ..format.payload import encode
 from ..format.plans import Plan
 from ..format.stored import NewJob
-from ..rules.departures import note_departure
+from ..rules.departures import note_duplicate
 from ..rules.enqueueing import start
 from ..support.ids import new_id, time_of
 
@@ -99,7 +99,7 @@ class Outbox:
             duplicates = start(tx, [plan for key in fresh for plan in entries[key]])
             if not by_dispatcher:  # Their handles can learn of it only from the store.
                 for job in duplicates:
-                    note_departure(tx, job.id, "duplicate")
+                    note_duplicate(tx, job)
             return duplicates
 
         return self._store.transact(work)

@@ -1,6 +1,5 @@
 """A dispatch on its way from the caller into a store."""
 
-import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
@@ -10,41 +9,7 @@ from ..app.transaction import GoesAhead
 from ..drivers.sql import SqlDriver
 from ..format.plans import Plan
 from ..format.stored import NewJob
-from ..rules.departures import REMEMBERED_FOR, state_in_store
-from ..support.ids import time_of
-from .outbox import Outbox
-
-_UNDER_WAY = ("queued", "delayed", "running")
-
-
-@dataclass(slots=True)
-class Whereabouts:
-    """Where one dispatch is. Its handle reads its state from here."""
-
-    id: str
-    connection: Connection
-    known_state: str | None = "pending"  # None while the store is the one to ask
-    outbox_key: str = ""
-    send_held: Callable[[], None] | None = None  # set while it is held
-    _last_seen: float = 0  # when it was last known to be in the store
-
-    def state(self) -> str:
-        if self.send_held:
-            self.send_held()
-        if self.known_state:
-            return self.known_state
-        asked_at, last_seen = time.time(), self._last_seen or time_of(self.id)
-        if self.outbox_key and Outbox(self.connection).holds(self.outbox_key):
-            state: str | None = "queued"
-        else:
-            state = state_in_store(self.connection.driver, self.id)
-        if state is not None:
-            self._last_seen = asked_at if state in _UNDER_WAY else last_seen
-            return state
-        if asked_at - last_seen > REMEMBERED_FOR:
-            return "unknown"  # If it was cancelled or deleted, the store has forgotten that by now.
-        self.known_state = "done"
-        return "done"
+from .whereabouts import Whereabouts
 
 
 @dataclass(slots=True)

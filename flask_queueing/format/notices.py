@@ -17,4 +17,16 @@ class InCircuit(Struct, tag=True, array_like=True):
     cooldown: float
 
 
-Notice = Progress | InCircuit
+class AtStep(Struct, tag=True, array_like=True):
+    """The job is inside this durable step. With no name, it is between two."""
+
+    name: str
+
+
+class AtCheckpoint(Struct, tag=True, array_like=True):
+    """The job has committed a checkpoint, which starts its timeout afresh."""
+
+    at: float  # by `time.monotonic`
+
+
+Notice = Progress | InCircuit | AtStep | AtCheckpoint

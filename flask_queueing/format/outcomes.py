@@ -7,7 +7,8 @@ from msgspec import Struct
 from .failures import Failure
 from .notices import InCircuit
 from .plans import Plan
-from .stored import StoredJob
+from .status import Pause
+from .stored import NewJob, StoredJob
 
 
 class Done(Struct, tag=True, array_like=True):
@@ -81,6 +82,15 @@ class NotUnderstood(Struct, tag=True, array_like=True):
     failure: Failure
 
 
+class Suspended(Struct, tag=True, array_like=True):
+    """A durable step sleeps or waits. It uses no try."""
+
+    kind: ClassVar[str] = "waiting"
+    pause: Pause
+    latest_event: str | None = None  # with the awaited key, as the job has seen it
+    gathered: tuple[NewJob, ...] = ()  # the jobs to start
+
+
 class Returned(Struct, tag=True, array_like=True):
     """The job never started, or was stopped through no fault of its own. It uses no try."""
 
@@ -107,14 +117,17 @@ class EndedByRq(Struct, tag=True, array_like=True):
 
 Waiting = Blocked | Postponed | NotUnderstood
 Final = Done | Skipped | Failed | HookRaised | Cancelled | EndedByRq
-Outcome = Final | Retry | Waiting | Returned | Undecided
+Outcome = Final | Retry | Waiting | Suspended | Returned | Undecided
 
 
 class LogSummary(Struct, array_like=True):
     """What an attempt has seen of its job's commit log."""
 
     size: int
-    has_revocation: bool
+    is_plain: bool  # It can be deleted without a look at it.
+    has_steps: bool = False
+    made_progress: bool = False  # This attempt has reached a checkpoint.
+    undos: tuple[NewJob, ...] = ()  # latest first, if the job has failed or been cancelled
 
 
 class Ending(Struct, array_like=True):

@@ -6,11 +6,13 @@ a later release adds pass through this one unharmed.
 
 import msgspec
 from msgspec import Raw, Struct
+from msgspec.structs import replace
 
 from ..support.naming import short_name
 from .failures import Failure
 
-FORMAT = 1
+FORMAT = 1  # for a job that uses nothing new, so that the workers of every release can run it
+NEWEST_FORMAT = 2
 
 encode = msgspec.json.Encoder().encode
 
@@ -28,6 +30,22 @@ class PlainRqJob(Struct):
 
     timeout: float | None
     retries_left: int
+
+
+class Extras(Struct, omit_defaults=True, gc=False):
+    """What format 2 adds. It is stored in the place of `args`, which 0.1.0 passes on whole."""
+
+    args: Raw = Raw()
+    event_key: str = ""  # This marks a stored event, on its way to the jobs that wait for it.
+    seals_result: bool = False  # The job that gathers this one is encrypted.
+
+
+class FailedJob(Struct, frozen=True):
+    """The job whose failure has fired a `catch` callback."""
+
+    id: str
+    name: str
+    error: str
 
 
 class Payload(Struct, omit_defaults=True, gc=False):
@@ -48,22 +66,40 @@ class Payload(Struct, omit_defaults=True, gc=False):
     batch: str = ""  # the nearest batch around it, or the one that it is a callback of
     hook: Hook | None = None
     foreign: PlainRqJob | None = None
+    caught: FailedJob | None = None
+    extras: Extras | None = None  # `decode_payload` takes these out of `args`.
 
     @property
     def name(self) -> str:
         return short_name(self.job)
 
+    @property
+    def event_key(self) -> str:
+        return self.extras.event_key if self.extras else ""
+
 
 _decode = msgspec.json.Decoder(Payload).decode
+_decode_extras = msgspec.json.Decoder(Extras).decode
 _split_into_fields = msgspec.json.Decoder(dict[str, Raw]).decode
 
 
 def decode_payload(data: bytes | Raw) -> Payload:
     """A damaged payload reads as a job that has no name."""
     try:
-        return _decode(data)
+        payload = _decode(data)
+        if payload.format == 2:
+            payload.extras = _decode_extras(payload.args)
+            payload.args = payload.extras.args
+        return payload
     except (msgspec.DecodeError, ValueError, RecursionError):
         return Payload(FORMAT, "", Raw(b"null"))
+
+
+def encode_payload(payload: Payload) -> Raw:
+    if payload.extras is not None:
+        wrapped = Raw(encode(replace(payload.extras, args=payload.args)))
+        payload = replace(payload, format=2, args=wrapped, extras=None)
+    return Raw(encode(payload))
 
 
 def amend(data: bytes | Raw, **changes: object) -> Raw:

@@ -4,6 +4,7 @@ from typing import Literal
 
 from msgspec import Struct
 
+from .payload import FailedJob
 from .stored import NewJob
 
 BATCH, CHAIN, CANCELLED_CHAIN = "batch:", "chain:", "cancelled-chain:"
@@ -43,6 +44,8 @@ class ChainRecord(Struct, omit_defaults=True):
     catch: Plan | None = None  # A callback is cleared as it fires, so that it fires once.
     position: int = 0
     failed: bool = False
+    current: str = ""  # the id of the step that is under way, or has failed
+    is_awaited: bool = False  # It holds the undos of a job that has been retried by hand.
 
 
 class BatchRecord(Struct, omit_defaults=True):
@@ -62,6 +65,7 @@ class BatchRecord(Struct, omit_defaults=True):
     cancelled: int = 0
     stopped: bool = False  # Someone cancelled the batch.
     finished: float | None = None
+    first_failure: FailedJob | None = None
 
     @property
     def pending(self) -> int:

@@ -16,6 +16,7 @@ class ShownJob(Struct):
     queue: str
     started: float
     progress: tuple[float, float] | None = None
+    step: str = ""  # the durable step that it is inside
 
 
 class WorkerInfo(Struct, omit_defaults=True):

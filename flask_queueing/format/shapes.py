@@ -3,7 +3,7 @@
 import dataclasses
 import sys
 import typing
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 from enum import Enum
 from functools import cached_property
@@ -14,7 +14,7 @@ from sqlalchemy.orm import InstanceState, Mapper
 
 from ..errors import UnknownJob
 from ..support.annotations import field_names, resolvable_annotations
-from ..support.naming import class_name, find_imported
+from ..support.naming import class_name, find_imported, package_of
 
 Key = tuple[Any, ...]  # a model's primary key
 ModelRef = tuple[type, Key]
@@ -49,10 +49,14 @@ class Types:
     Of two classes with the same name, every process picks the same one.
     """
 
-    def __init__(self, annotations: Callable[[], Iterable[object]]) -> None:
+    def __init__(
+        self, annotations: Callable[[], Iterable[object]], packages: Collection[str] = ()
+    ) -> None:
+        """An imported class of one of the `packages` needs no annotation."""
         self._annotations = annotations
+        self._packages = packages
         self._known: dict[str, type] = {}
-        self._other_models: list[type] = []  # of other registries than the app's
+        self._unannotated: list[type] = []  # such as the models of other registries
 
     @classmethod
     def of(cls, owner: type | Callable[..., Any]) -> "Types":
@@ -66,11 +70,13 @@ class Types:
     def look_again(self, name: str, models: Models | None) -> None:
         """Take in the classes that have been defined since the last search."""
         imported = find_imported(name)
-        if isinstance(imported, type) and _is_model(imported):
-            self._other_models = list(dict.fromkeys([*self._other_models, imported]))
+        if isinstance(imported, type) and (
+            _is_model(imported) or package_of(imported.__module__) in self._packages
+        ):
+            self._unannotated = list(dict.fromkeys([*self._unannotated, imported]))
         own_models = [mapper.class_ for mapper in models.mappers()] if models else []
         seen: dict[type, None] = {}  # in the order in which they were found
-        for annotation in [*self._annotations(), *own_models, *self._other_models]:
+        for annotation in [*self._annotations(), *own_models, *self._unannotated]:
             self._collect(annotation, seen)
         known = {class_name(cls): cls for cls in reversed(seen)}  # The first of a name wins.
         # A class that has moved to another module is still the same class.

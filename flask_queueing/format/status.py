@@ -1,7 +1,10 @@
 """What has happened to a job so far. It is stored beside the payload, and rewritten as it goes."""
 
+from typing import Literal
+
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from .failures import Failure
 
@@ -24,6 +27,16 @@ class HistoryEntry(Struct, omit_defaults=True):
         return self.failure.traceback if self.failure else None
 
 
+class Pause(Struct, omit_defaults=True, frozen=True):
+    """What a job with durable steps waits for."""
+
+    kind: Literal["sleep", "event", "gather", "undo"]
+    step: str = ""
+    until: float | None = None  # by the store's clock
+    key: str = ""  # the record whose change will wake the job
+    cut_short: bool = False  # Someone has asked for it to end now.
+
+
 class JobStatus(Struct, omit_defaults=True, frozen=True):
     """A job's attempts, and what the next one has to know about them."""
 
@@ -39,6 +52,11 @@ class JobStatus(Struct, omit_defaults=True, frozen=True):
     result: str = ""
     has_log: bool = False  # An earlier attempt has left entries in its commit log.
     killed_by: Failure | None = None  # It ended the last attempt, and has not cost a try yet.
+    pause: Pause | None = None
+
+    def after_checkpoint(self) -> "JobStatus":
+        """Each checkpoint starts the job's tries afresh."""
+        return replace(self, attempts=0, first_started=None, killed_by=None)
 
     def afresh(self) -> "JobStatus":
         """The status of a failed job that is retried by hand."""

@@ -21,6 +21,7 @@ class NewJob(Struct, tag="job", omit_defaults=True):
     timeout: float
     delay: float = 0
     token: str = ""  # A job that has a token is stored as already claimed.
+    duplicate_of: str = ""  # For a job that was skipped, this is the one that holds its key.
 
     def read_payload(self) -> Payload:
         return decode_payload(self.payload)

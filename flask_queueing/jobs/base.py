@@ -7,13 +7,14 @@ from datetime import datetime
 from typing import TYPE_CHECKING, Any, NoReturn, dataclass_transform
 
 from ..errors import JobFailed, QueueError
+from ..format.payload import FailedJob
 from ..support import units
 from .arguments import Arguments, Fields, declare_arguments
 from .current import Transactional, attempt_of, current_client, running_attempt
 from .handle import Handle
 from .info import BatchInfo
 from .interrupts import Fail, Release
-from .mixins import give_way_to_mixins
+from .mixins import added_property, give_way_to_mixins
 from .options import HasOptions
 from .spec import register
 
@@ -82,6 +83,11 @@ class Queueable(HasOptions):
         """The batch that this job is a member or a callback of."""
         return attempt_of(self).find_batch()
 
+    @added_property
+    def caught(self) -> FailedJob | None:
+        """In a `catch` callback: the job that failed, with its `id`, `name` and `error`."""
+        return attempt_of(self).payload.caught
+
     def add_to_batch(self, jobs: Iterable[Dispatchable]) -> None:
         """Add members to this job's batch, if this attempt succeeds."""
         attempt_of(self).add_to_batch(jobs)
@@ -91,7 +97,10 @@ class Queueable(HasOptions):
 
     def release(self, delay: units.Duration = 0) -> NoReturn:
         """Commit, end this attempt, and try again after `delay`. It uses up a try."""
-        raise Release(units.seconds(delay))
+        seconds = units.seconds(delay)
+        if attempt := running_attempt.get(None):
+            attempt.before_release()
+        raise Release(seconds)
 
     def fail(self, reason: str | BaseException = "The job gave up.") -> NoReturn:
         """Roll back and fail for good, whatever tries are left."""

@@ -14,6 +14,7 @@ from flask import current_app
 from sqlalchemy.orm import Session, scoped_session
 
 from ..errors import ConfigurationError, QueueError
+from ..format.payload import Payload
 from ..support import units
 from .handle import Handle
 from .info import BatchInfo
@@ -52,6 +53,13 @@ class RunningAttempt(Protocol):
     job_id: str
     number: int
     connection_name: str
+    payload: Payload
+
+    @property
+    def holds_dispatches(self) -> bool:
+        """Whether a dispatch has to go with the next commit, even if nothing has been written."""
+
+    def before_release(self) -> None: ...
 
     def find_batch(self) -> BatchInfo | None: ...
 

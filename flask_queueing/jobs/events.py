@@ -25,12 +25,16 @@ event_classes: dict[str, "type[Event]"] = {}
 listener_classes: dict[str, "type[Listener | QueuedListener]"] = {}
 _new_listeners: list[type] = []  # those that no app has subscribed yet
 
+EVENT_TYPES = Types(event_classes.values)
 _QUEUED_ONLY = OPTION_NAMES - {"after_commit"} | {"middleware", "should_queue", "unique_id"}
 
 
 @dataclass_transform(field_specifiers=(dataclasses.field,))
 class Event:
-    """Something that has happened. Annotated names are its arguments, as for a job."""
+    """Something that has happened. Annotated names are its arguments, as for a job.
+
+    An event with a method `wait_key()` is also stored, for `step.wait_for`.
+    """
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
@@ -109,6 +113,10 @@ class _EventArgument:
         listener = cls()
         vars(listener)["_event"] = event
         return listener
+
+
+def has_wait_key(event: type[Event]) -> bool:
+    return inspect.isfunction(getattr(event, "wait_key", None))
 
 
 def handler_of(listener: Any) -> Any:

@@ -5,9 +5,10 @@ In `class Charge(Job, Payments)`, Python would find the defaults of `Job` before
 """
 
 import inspect
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Callable, Iterable
+from typing import Any, Generic, TypeVar
 
+T = TypeVar("T")
 _UNSET = object()
 
 
@@ -35,3 +36,24 @@ def as_written(cls: type, name: str) -> object:
     """An attribute as it stands in the body of the user's class or mixin; None if in neither."""
     found = (vars(base)[name] for base in cls.__mro__ if name in vars(base))
     return next((value for value in found if not isinstance(value, _Default)), None)
+
+
+class added_property(Generic[T]):
+    """A property that came after 0.1.0, so a user's own attribute of that name has to win.
+
+    It cannot be seen on the class, or a dataclass would take it for an argument's default.
+    """
+
+    def __init__(self, read: Callable[[Any], T]) -> None:
+        self._read = read
+        self.__doc__ = read.__doc__
+
+    def __set_name__(self, owner: type[Any], name: str) -> None:
+        self._owner, self._name = owner, name
+
+    def __get__(self, instance: Any, cls: type) -> T:
+        later_bases = super(self._owner, cls if instance is None else instance)
+        if instance is None or hasattr(later_bases, self._name):
+            found: T = getattr(later_bases, self._name)
+            return found
+        return self._read(instance)

@@ -5,6 +5,7 @@ A finished job is simply deleted. Every other way out leaves a record for a whil
 
 from ..drivers.base import Driver, Transaction
 from ..format.plans import BATCH, CANCELLED_CHAIN, CHAIN, BatchRecord, ChainRecord
+from ..format.stored import NewJob
 
 REMEMBERED_FOR = 3600
 _DEPARTED = "departed:"
@@ -25,4 +26,14 @@ def state_in_store(driver: Driver, some_id: str) -> str | None:
         return "failed" if chain.failed else "running"
     if driver.get(CANCELLED_CHAIN + some_id, bool):
         return "cancelled"
-    return driver.get(_DEPARTED + some_id, str)
+    state, _, _ = (driver.get(_DEPARTED + some_id, str) or "").partition(" of ")
+    return state or None
+
+
+def note_duplicate(tx: Transaction, job: NewJob) -> None:
+    note_departure(tx, job.id, f"duplicate of {job.duplicate_of}")
+
+
+def holder_of_duplicate(driver: Driver, job_id: str) -> str | None:
+    _, _, holder = (driver.get(_DEPARTED + job_id, str) or "").partition(" of ")
+    return holder or None

@@ -13,7 +13,7 @@ def enqueue(driver: Driver, plans: Sequence[Plan], **where: Any) -> list[NewJob]
     """Store plans atomically. Returns the jobs that were skipped as duplicates."""
     plain = []
     for plan in plans:
-        if not isinstance(plan, NewJob) or plan.read_payload().unique:
+        if not isinstance(plan, NewJob) or _has_shared_key(plan):
             return driver.transact(lambda tx: start(tx, plans), **where)
         plain.append(plan)
     driver.push(plain, **where)  # No rule applies to these, so nothing has to be read.
@@ -23,7 +23,7 @@ def enqueue(driver: Driver, plans: Sequence[Plan], **where: Any) -> list[NewJob]
 def takes_shared_keys(plans: Iterable[Plan | None]) -> bool:
     """Whether starting these plans may write a record that another dispatch can want too."""
     for plan in plans:
-        if isinstance(plan, NewJob) and plan.read_payload().unique:
+        if isinstance(plan, NewJob) and _has_shared_key(plan):
             return True
         if isinstance(plan, ChainPlan) and takes_shared_keys(plan.steps):
             return True
@@ -39,3 +39,8 @@ def start(tx: Transaction, plans: Sequence[Plan]) -> list[NewJob]:
     flows = Flows(tx)
     flows.start(plans)
     return flows.duplicates
+
+
+def _has_shared_key(job: NewJob) -> bool:
+    payload = job.read_payload()
+    return bool(payload.unique or payload.event_key)

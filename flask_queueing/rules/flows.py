@@ -6,11 +6,13 @@ in the same transaction, so no crash can drop a step or fire a callback twice.
 
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from ..drivers.base import Transaction
-from ..format.payload import Payload, amend
+from ..format.failures import Failure
+from ..format.payload import FailedJob, Payload, amend
 from ..format.plans import (
     BATCH,
     CANCELLED_CHAIN,
@@ -23,8 +25,21 @@ from ..format.plans import (
     Result,
 )
 from ..format.stored import NewJob
+from .batch_members import forget_member_result, list_members, note_member_result
 from .departures import REMEMBERED_FOR, note_departure
+from .gathering import GATHER, GatheredJob, expect_members, note_member_ended
+from .pauses import wake_jobs_awaiting
+from .stored_events import store_event
 from .unique import may_be_queued, release_unique_lock, take_unique_lock
+
+
+class _PartEnded(NamedTuple):
+    """A job or a flow has ended, and its parent has yet to hear of it."""
+
+    parent: str
+    id: str
+    result: Result
+    cause: FailedJob | None = None
 
 
 class Flows:
@@ -33,13 +48,15 @@ class Flows:
     def __init__(self, tx: Transaction) -> None:
         self.tx = tx
         self.duplicates: list[NewJob] = []
-        self._endings: deque[tuple[str, Result]] = deque()
+
+        self._endings: deque[_PartEnded] = deque()
 
     def start(self, plans: Sequence[Plan], parent: str = "") -> None:
         """Queue some plans; with a `parent`, as new members of that batch."""
         if parent:
             if (batch := self.tx.get(parent, BatchRecord)) is None:
                 return
+            list_members(self.tx, parent.removeprefix(BATCH), plans, batch.total)
             batch.total += len(plans)
             self.tx.put(parent, batch)
         self._start(plans, parent, parent.removeprefix(BATCH))
@@ -49,10 +66,32 @@ class Flows:
         """Fetch at once the records that ending these jobs will need."""
         self.tx.load(key for payload in payloads for key in (payload.unique, payload.parent) if key)
 
-    def end(self, job_id: str, payload: Payload, result: Result) -> None:
+    def start_gathered(self, key: str, jobs: Sequence[NewJob]) -> None:
+        """Queue the jobs of a `step.gather`. Each has its parent already."""
+        expect_members(self.tx, key, [job.read_payload().parent for job in jobs])
+        self._start(jobs, "", "")
+
+    def end(
+        self,
+        job_id: str,
+        payload: Payload,
+        result: Result,
+        failure: Failure | None = None,
+        value: str = "",
+    ) -> None:
+        """`value` is what the job has returned, for a job that gathers it."""
         release_unique_lock(self.tx, job_id, payload)
-        self._note_ending(payload.parent, result)
+        self._note_job_ended(job_id, payload, result, failure, value)
         self._tell_parents()
+
+    def cancel_chain(self, chain_id: str) -> ChainRecord | None:
+        """End a chain that is under way. The caller has to cancel its current step."""
+        chain = self.tx.get(CHAIN + chain_id, ChainRecord)
+        if chain is None or chain.failed:
+            return None
+        self._note_ending(_PartEnded(CHAIN + chain_id, chain.current, "cancelled"))
+        self._tell_parents()
+        return chain
 
     def revive(self, job_id: str, payload: Payload, *, reopen: bool) -> bool:
         """Take back a job's failure.
@@ -64,16 +103,17 @@ class Flows:
         needs_lock = payload.unique and not payload.debounce
         if needs_lock and not take_unique_lock(self.tx, job_id, payload):
             return False
-        self.reopen(payload.parent if reopen else "")
+        if reopen:
+            self.reopen(job_id, payload.parent)
         return True
 
-    def reopen(self, parent: str) -> None:
+    def reopen(self, part_id: str, parent: str) -> None:
         """Tell the flows around a failed job that it is running again."""
         while parent:
             if parent.startswith(CHAIN) and (chain := self.tx.get(parent, ChainRecord)):
                 chain.failed = False
                 self.tx.put(parent, chain)
-                parent = chain.parent
+                part_id, parent = parent.removeprefix(CHAIN), chain.parent
             elif parent.startswith(BATCH) and (batch := self.tx.get(parent, BatchRecord)):
                 reported_failure = _reported_failure(batch)
                 if not reported_failure and batch.finished is not None:
@@ -81,6 +121,8 @@ class Flows:
                     batch.parent = ""
                 batch.failed, batch.finished = batch.failed - 1, None
                 self.tx.put(parent, batch)
+                forget_member_result(self.tx, parent.removeprefix(BATCH), part_id)
+                part_id = parent.removeprefix(BATCH)
                 parent = batch.parent if reported_failure else ""
             else:
                 return
@@ -114,9 +156,13 @@ class Flows:
                 self._start_batch(plan, parent, batch)
 
     def _start_job(self, job: NewJob, payload: Payload, parent: str, batch: str) -> None:
-        if not may_be_queued(self.tx, job.id, payload):
-            self.duplicates.append(job)
-            self._note_ending(parent, "done")
+        if payload.event_key:
+            store_event(self.tx, payload.event_key, job.payload)
+        elif not may_be_queued(self.tx, job.id, payload):
+            self.duplicates.append(
+                replace(job, duplicate_of=self.tx.get(payload.unique, str) or "")
+            )
+            self._note_job_ended(job.id, replace(payload, parent=parent or payload.parent), "done")
         elif parent or batch:
             self.tx.push(replace(job, payload=amend(job.payload, parent=parent, batch=batch)))
         else:
@@ -124,10 +170,11 @@ class Flows:
 
     def _start_chain(self, plan: ChainPlan, parent: str, batch: str) -> None:
         if not plan.steps:
-            self._note_ending(parent, "done")
+            self._note_ending(_PartEnded(parent, plan.id, "done"))
             return
         key = CHAIN + plan.id
-        self.tx.put(key, ChainRecord(len(plan.steps), parent, batch, plan.catch))
+        first = plan.steps[0].id
+        self.tx.put(key, ChainRecord(len(plan.steps), parent, batch, plan.catch, current=first))
         for position, step in enumerate(plan.steps[1:], start=1):
             self.tx.put(_step_key(key, position), [step])
         self._start(plan.steps[:1], key, batch)
@@ -138,68 +185,108 @@ class Flows:
         batch.then, batch.catch, batch.finally_ = plan.then, plan.catch, plan.finally_
         batch.total = len(plan.members)
         self.tx.put(key, batch)
+        list_members(self.tx, plan.id, plan.members, 0)
         self._start(plan.members, key, plan.id)
         if not plan.members:
             self._finish_batch(key, batch)
 
-    def _note_ending(self, parent: str, result: Result) -> None:
-        if parent:
-            self._endings.append((parent, result))
+    def _note_job_ended(
+        self,
+        job_id: str,
+        payload: Payload,
+        result: Result,
+        failure: Failure | None = None,
+        value: str = "",
+    ) -> None:
+        if payload.parent.startswith(GATHER):
+            error = str(failure or ("" if result == "done" else f"It is {result}."))
+            ended = GatheredJob(job_id, payload.job, value, error)
+            note_member_ended(self.tx, payload.parent, ended)
+        elif payload.parent:
+            cause = (
+                FailedJob(job_id, payload.name, str(failure or "")) if result == "failed" else None
+            )
+            self._note_ending(_PartEnded(payload.parent, job_id, result, cause))
+
+    def _note_ending(self, ended: _PartEnded) -> None:
+        if ended.parent:
+            self._endings.append(ended)
 
     def _tell_parents(self) -> None:
         """This loops rather than recurses, because a long chain of duplicates ends in one go."""
         while self._endings:
-            key, result = self._endings.popleft()
-            if key.startswith(CHAIN):
-                if chain := self.tx.get(key, ChainRecord):
-                    self._advance_chain(key, chain, result)
-            elif batch := self.tx.get(key, BatchRecord):
-                self._advance_batch(key, batch, result)
+            ended = self._endings.popleft()
+            if ended.parent.startswith(CHAIN):
+                if chain := self.tx.get(ended.parent, ChainRecord):
+                    self._advance_chain(chain, ended)
+            elif batch := self.tx.get(ended.parent, BatchRecord):
+                self._advance_batch(batch, ended)
 
-    def _advance_chain(self, key: str, chain: ChainRecord, result: Result) -> None:
+    def _advance_chain(self, chain: ChainRecord, ended: _PartEnded) -> None:
+        key, chain_id = ended.parent, ended.parent.removeprefix(CHAIN)
         self.tx.put(key, chain)
-        if result == "done" and chain.position + 1 < chain.length:
+        if ended.result == "done" and chain.position + 1 < chain.length:
             chain.position += 1
             step_key = _step_key(key, chain.position)
             steps = self.tx.get(step_key, list[Plan]) or []
+            chain.current = steps[0].id if steps else ""
             self.tx.delete(step_key)
             self._start(steps, key, chain.batch)
             return
-        if result == "failed":
+        if ended.result == "failed":
             chain.failed = True  # Its steps stay, for a retry to go on with.
-            self._fire(chain, "catch", "")
+            self._fire(chain, "catch", "", ended.cause)
         else:
             self._drop_chain(key, chain)
-        if result == "cancelled":
-            self.tx.put(CANCELLED_CHAIN + key.removeprefix(CHAIN), True, REMEMBERED_FOR)
-        self._note_ending(chain.parent, result)
+        if ended.result == "cancelled":
+            self.tx.put(CANCELLED_CHAIN + chain_id, True, REMEMBERED_FOR)
+        self._note_ending(_PartEnded(chain.parent, chain_id, ended.result, ended.cause))
 
     def _drop_chain(self, key: str, chain: ChainRecord) -> None:
         self.tx.delete(key)
         for position in range(chain.position + 1, chain.length):
             self.tx.delete(_step_key(key, position))
+        if chain.is_awaited:
+            wake_jobs_awaiting(self.tx, key)
 
-    def _advance_batch(self, key: str, batch: BatchRecord, result: Result) -> None:
-        setattr(batch, result, getattr(batch, result) + 1)
+    def _advance_batch(self, batch: BatchRecord, ended: _PartEnded) -> None:
+        key, batch_id = ended.parent, ended.parent.removeprefix(BATCH)
+        setattr(batch, ended.result, getattr(batch, ended.result) + 1)
         self.tx.put(key, batch)
-        if result == "failed":
-            self._fire(batch, "catch", key.removeprefix(BATCH))
+        note_member_result(self.tx, batch_id, ended.id, ended.result)
+        if ended.result == "failed":
+            batch.first_failure = batch.first_failure or ended.cause
+            self._fire(batch, "catch", batch_id, ended.cause)
         if batch.pending == 0:
             self._finish_batch(key, batch)
 
     def _finish_batch(self, key: str, batch: BatchRecord) -> None:
-        batch.finished = self.tx.now
+        batch.finished, batch_id = self.tx.now, key.removeprefix(BATCH)
         if batch.done == batch.total and not batch.stopped:
-            self._fire(batch, "then", key.removeprefix(BATCH))
-        self._fire(batch, "finally_", key.removeprefix(BATCH))
-        self._note_ending(batch.parent, batch.result_for_parent)
+            self._fire(batch, "then", batch_id)
+        self._fire(batch, "finally_", batch_id)
+        result = batch.result_for_parent
+        self._note_ending(_PartEnded(batch.parent, batch_id, result, batch.first_failure))
 
-    def _fire(self, flow: ChainRecord | BatchRecord, name: str, batch: str) -> None:
+    def _fire(
+        self, flow: ChainRecord | BatchRecord, name: str, batch: str, cause: FailedJob | None = None
+    ) -> None:
         if callback := getattr(flow, name):
             setattr(flow, name, None)
+            if cause:
+                callback = _with_cause(callback, cause)
             # Only a single job is told its batch. The jobs of a chain would pass for members, and
             # be cancelled with the batch.
             self._start([callback], "", batch if isinstance(callback, NewJob) else "")
+
+
+def _with_cause(plan: Plan, cause: FailedJob) -> Plan:
+    """Tell each job of a `catch` callback which job has failed."""
+    if isinstance(plan, NewJob):
+        return replace(plan, payload=amend(plan.payload, caught=cause))
+    if isinstance(plan, ChainPlan):
+        return replace(plan, steps=[_with_cause(step, cause) for step in plan.steps])
+    return replace(plan, members=[_with_cause(member, cause) for member in plan.members])
 
 
 def _reported_failure(batch: BatchRecord) -> bool:

@@ -23,11 +23,12 @@ from ..format.outcomes import (
     Retry,
     Returned,
     Skipped,
+    Suspended,
     Undecided,
     Waiting,
 )
 from ..format.payload import Hook, Payload, amend
-from ..format.plans import BATCH
+from ..format.plans import BATCH, ChainPlan, ChainRecord
 from ..format.status import HistoryEntry, JobStatus
 from ..format.stored import NewJob, StoredJob
 from ..jobs.options import Defaults
@@ -35,8 +36,11 @@ from ..support.ids import new_id
 from .circuits import count_failure
 from .departures import REMEMBERED_FOR, note_departure
 from .flows import Flows
+from .gathering import Gathering
 from .locks import wait_for_lock
+from .pauses import put_aside
 from .spent_logs import SpentLogList
+from .steps import last_final_failure, undo_chain_id
 from .wait_lists import give_up_turn, wait_behind_others, wait_for_time
 
 log = logging.getLogger("flask_queueing")
@@ -118,7 +122,7 @@ class Settlement:
     def apply(self, job: StoredJob, payload: Payload, ending: Ending) -> None:
         tx, outcome, status = self.tx, ending.outcome, job.read_status()
         if status.failed:  # `rq requeue` has queued it again without telling its flows.
-            self.flows.reopen(payload.parent)
+            self.flows.reopen(job.id, payload.parent)
             status = status.afresh()
         keeps_its_place = isinstance(outcome, Returned | Undecided) or (
             isinstance(outcome, Blocked) and outcome.wait_list == status.waited_for
@@ -129,7 +133,10 @@ class Settlement:
             count_failure(tx, circuit.key, circuit.cooldown)
         if isinstance(outcome, Done | Skipped | HookRaised | Cancelled):
             self._discard_log(job, ending)
-        status = replace(status, has_log=status.has_log or ending.log is not None)
+        if ending.log:
+            status = replace(status, has_log=True)
+            if ending.log.made_progress:
+                status = status.after_checkpoint()
         match outcome:
             case Done(keep_for=keep_for, members=members):
                 if members:
@@ -144,16 +151,29 @@ class Settlement:
                 status = self._with_attempt(status, ending)
                 tx.move(Move(job, "delayed" if delay else "queued", status, delay))
             case Failed():
-                self._fail(job, payload, self._with_attempt(status, ending), outcome)
+                status = self._with_attempt(status, ending)
+                self._fail(job, payload, status, outcome)
+                self._start_undos(undo_chain_id(job.id, last_final_failure(status)), ending)
             case Cancelled():
-                tx.move(Move(job, "cancelled", replace(status, waited_for=""), REMEMBERED_FOR))
-                self.flows.end(job.id, payload, "cancelled")
+                cancelled = replace(status, waited_for="", pause=None)
+                tx.move(Move(job, "cancelled", cancelled, REMEMBERED_FOR))
+                self.call_off(job, payload, ending)
+            case Suspended():
+                tx.move(self._suspend(job, status, outcome))
             case Blocked() | Postponed() | NotUnderstood():
                 tx.move(self._hold_back(job, status, outcome))
             case Returned(solo=solo):
                 tx.move(Move(job, "queued", replace(status, solo=solo or status.solo), front=True))
             case Undecided(failure=failure):
                 tx.move(Move(job, "queued", replace(status, killed_by=failure), front=True))
+
+    def call_off(self, job: StoredJob, payload: Payload, ending: Ending) -> None:
+        """Do what follows from a job's cancellation, besides moving the job itself."""
+        pause = job.read_status().pause
+        if pause and pause.kind == "gather":
+            self.tx.delete(pause.key)  # Its jobs that have not started are then cancelled too.
+        self._start_undos(new_id(), ending)
+        self.flows.end(job.id, payload, "cancelled")
 
     def delete(self, job: StoredJob, last_state: str) -> None:
         """Remove a job that has not run to its end."""
@@ -163,10 +183,36 @@ class Settlement:
             self._spent_logs.add(job.id)
 
     def _discard_log(self, job: StoredJob, ending: Ending) -> None:
-        if ending.log and not ending.log.has_revocation:
-            self._spent_logs.add(job.id, ending.log.size)
-        elif ending.log or job.read_status().has_log:
-            self._spent_logs.add(job.id)
+        log, outcome, keep_for = ending.log, ending.outcome, 0.0
+        if log is None and not job.read_status().has_log:
+            return
+        if log and log.has_steps:  # A job that is kept shows its steps.
+            keep_for = REMEMBERED_FOR if isinstance(outcome, Cancelled) else 0
+            if isinstance(outcome, Done | Skipped):
+                keep_for = outcome.keep_for or 0
+        self._spent_logs.add(job.id, log.size if log and log.is_plain else None, keep_for)
+
+    def _start_undos(self, chain_id: str, ending: Ending) -> None:
+        if ending.log and ending.log.undos:
+            self.flows.start([ChainPlan(chain_id, list(ending.log.undos))])
+
+    def _suspend(self, job: StoredJob, status: JobStatus, outcome: Suspended) -> Move:
+        """What the job waits for may have happened since it looked. Then it goes on at once."""
+        tx, pause = self.tx, outcome.pause
+        status = replace(status, pause=pause, waited_for="", unknown_since=None)
+        if pause.kind == "event":
+            is_over = tx.get(pause.key, str) != outcome.latest_event
+        elif pause.kind == "gather":
+            if outcome.gathered:
+                self.flows.start_gathered(pause.key, outcome.gathered)
+            gathering = tx.get(pause.key, Gathering)
+            is_over = gathering is None or gathering.pending == 0
+        elif pause.kind == "undo" and (chain := tx.get(pause.key, ChainRecord)):
+            tx.put(pause.key, replace(chain, is_awaited=True))
+            is_over = False
+        else:
+            is_over = pause.kind == "undo"
+        return Move(job, "queued", status) if is_over else put_aside(tx, job, status, pause)
 
     def _hold_back(self, job: StoredJob, status: JobStatus, outcome: Waiting) -> Move:
         unknown_since = None
@@ -194,12 +240,15 @@ class Settlement:
             self.tx.move(Move(job, "done", self._with_attempt(status, ending), keep_for))
         else:
             self.tx.change.finished.append(job)
-        self.flows.end(job.id, payload, "done")
+        if isinstance(done := ending.outcome, Done):
+            self.flows.end(job.id, payload, "done", done.failure, done.result)
+        else:
+            self.flows.end(job.id, payload, "done")
 
     def _fail(self, job: StoredJob, payload: Payload, status: JobStatus, outcome: Failed) -> None:
         label = f"{FAILURE}{payload.name[:100]}|{outcome.failure.type[:80]}"
         self.tx.move(Move(job, "failed", status, label=label))
-        self.flows.end(job.id, payload, "failed")
+        self.flows.end(job.id, payload, "failed", outcome.failure)
         if not outcome.has_hook:
             return
         # The hook is a job of its own, stored with the failure, so a crash cannot skip it.

@@ -12,6 +12,7 @@ from ..drivers.base import KEPT, Driver, Transaction
 from ..format.log_entries import Closed, Revoked
 from ..support.ids import new_id
 from .commit_log import KEEP_REVOKED, decode_entry, log_key, log_prefix
+from .gathering import gatherings_of
 
 _SPENT = "spent:"
 # A log outlives its job by some seconds, because a Redis crash can bring back a job that just went.
@@ -34,7 +35,7 @@ class SpentLogList:
         self._lists: dict[float, SpentLogs] = {}
 
     def add(self, job_id: str, size: int | None = None, keep_for: float = 0) -> None:
-        """Give the `size` of a log that is known to hold no revocation."""
+        """Give the `size` of a log that can be deleted without a look at it."""
         if keep_for not in self._lists:
             self._lists[keep_for] = SpentLogs()
             # These keys sort by the moment from which their logs may be deleted.
@@ -62,7 +63,11 @@ def delete_spent_logs(driver: Driver, stores: Sequence[Driver]) -> bool:
             del sizes[job.id]
     for store in stores:
         _delete_logs(store, sizes)
-    driver.transact(lambda tx: tx.delete(*(_SPENT + key for key in due)))
+    keys = [_SPENT + key for key in due]
+    for job_id, size in sizes.items():
+        if size is None:
+            keys += driver.scan(gatherings_of(job_id))
+    driver.transact(lambda tx: tx.delete(*keys))
     return len(due) == _SPENT_AT_ONCE
 
 

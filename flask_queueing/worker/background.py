@@ -133,8 +133,9 @@ class Background:
         self._describe_supervisor(info)
         for current in filter(None, (lane.current for lane in self._pool.lanes)):
             job, started = current.job, time.time() + self._heartbeat.skew - current.seconds
+            name = job.read_payload().name
             info.jobs.append(
-                ShownJob(job.id, job.read_payload().name, job.queue, started, current.progress)
+                ShownJob(job.id, name, job.queue, started, current.progress, current.step)
             )
 
     def _send_heartbeat(self) -> float | None:

@@ -14,7 +14,7 @@ from contextlib import ExitStack, suppress
 import psutil
 
 from .launch import Launch
-from .protocol import DESCRIPTORS, MARK
+from .protocol import DESCRIPTORS, MARK, STOP_PIPE
 from .threads import start_thread
 
 _EXIT_GRACE = 3  # seconds for the app's own exit handlers
@@ -41,10 +41,12 @@ class Child:
                 os.set_blocking(journal, False)
                 passed.append(journal_end)
                 self.channels.append((near, journal))
+            self._stop_pipe = ours.enter_context(ExitStack())
+            stop_pipe, _ = _pipe(reader=theirs, writer=self._stop_pipe)
             at_exit = ours.enter_context(ExitStack())
             # It becomes readable when the child has exited.
             self.exit_signal, _ = _pipe(reader=ours, writer=at_exit)
-            self._process = self._spawn(launch, passed)
+            self._process = self._spawn(launch, passed, stop_pipe)
             _tie_to_this_process(lifeline, self._process.pid)
             at_exit, self._descriptors = at_exit.pop_all(), ours.pop_all()
         self.born = time.monotonic()
@@ -85,6 +87,10 @@ class Child:
             self._kill_tree()
             self.exited.wait()
 
+    def ask_jobs_to_stop(self) -> None:
+        """A job with durable steps then gives way at its next checkpoint."""
+        self._stop_pipe.close()
+
     def dismiss(self) -> None:
         """Ask an idle child to exit."""
         for channel, _ in self.channels:
@@ -96,15 +102,21 @@ class Child:
             self.put_down()
         self._descriptors.close()
 
-    def _spawn(self, launch: Launch, descriptors: list[int]) -> subprocess.Popen[bytes]:
-        variables = {DESCRIPTORS: ",".join(map(str, descriptors)), MARK: self._mark}
+    def _spawn(
+        self, launch: Launch, descriptors: list[int], stop_pipe: int
+    ) -> subprocess.Popen[bytes]:
+        variables = {
+            DESCRIPTORS: ",".join(map(str, descriptors)),
+            MARK: self._mark,
+            STOP_PIPE: str(stop_pipe),
+        }
         return subprocess.Popen(
             launch.command,
             cwd=launch.folder,
             stdin=subprocess.DEVNULL,
             stdout=launch.stdout,
             env={**launch.environment, "PYTHONUNBUFFERED": "1", **variables},
-            pass_fds=descriptors,
+            pass_fds=[*descriptors, stop_pipe],
             start_new_session=True,  # out of Ctrl-C's reach, and a group that can be killed whole
         )
 

@@ -4,27 +4,29 @@ import os
 import socket
 import threading
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from contextvars import Context
 from functools import partial
 
 from ..attempts.attempt import Attempt, ClaimCache, Setup
 from ..attempts.pooling import replace_stale_connections
-from ..format.notices import Notice, Progress
+from ..format.notices import AtStep, Notice, Progress
 from ..format.outcomes import Done, Ending, Failed
 from ..format.payload import encode
 from .inheritance import leave_stopping_to_the_supervisor
 from .lasting import LastingImports, LastingServices
 from .process_state import ProcessState
-from .protocol import RING, Claim, Entry, greeting, read_claim
+from .protocol import RING, STOP_PIPE, Claim, Entry, greeting, read_claim
 from .threads import run_or_exit, start_thread
 
 _RING_AFTER = 12_000  # bytes; a pipe holds at least 16 KB
-_PROGRESS_EVERY = 0.1
+_SHOW_EVERY = 0.1
 
 
 def serve(setup: Setup, channels: list[tuple[int, int]]) -> None:
-    runtime, setup = setup.runtime, setup._replace(shares_process=len(channels) > 1)
+    runtime = setup.runtime
+    setup = setup._replace(shares_process=len(channels) > 1, is_stopping=_stop_pipe_reader())
     leave_stopping_to_the_supervisor()
     if database := runtime.database:
         for engine in [database.engine, *database.other_engines]:
@@ -41,6 +43,21 @@ def serve(setup: Setup, channels: list[tuple[int, int]]) -> None:
     run_or_exit("lane", first.run)
 
 
+def _stop_pipe_reader() -> Callable[[], bool]:
+    """A function that says whether the supervisor has closed the pipe."""
+    pipe = int(os.environ.pop(STOP_PIPE))
+    os.set_inheritable(pipe, False)
+    os.set_blocking(pipe, False)
+
+    def is_closed() -> bool:
+        try:
+            return not os.read(pipe, 1)
+        except BlockingIOError:
+            return False
+
+    return is_closed
+
+
 class ChildLoop:
     """One thread of a child. It runs each claim that it is sent, and journals what happens."""
 
@@ -55,8 +72,8 @@ class ChildLoop:
         self._unread = 0
         self._pid = os.getpid()
         self._lock = threading.RLock()  # Progress is also written from other threads.
-        self._unsent_progress: Progress | None = None
-        self._holds_progress_back = False
+        self._unsent: dict[type, Notice] = {}  # the latest of each kind that is only for show
+        self._holds_notices_back = False
         # The latest job that failed here, with its exception, for the call of its `failed()`.
         self._last_failure: dict[str, BaseException | None] = {}
 
@@ -79,7 +96,7 @@ class ChildLoop:
                 return None
             ending = self._run(attempt)
             outcome = ending.outcome
-            self._unsent_progress = None
+            self._unsent.clear()
             if isinstance(outcome, Failed):
                 self._last_failure = {job.id: attempt.error}
                 if outcome.has_hook or attempt.payload.parent:
@@ -104,27 +121,28 @@ class ChildLoop:
     def _pass_on(self, notice: Notice) -> None:
         if os.getpid() != self._pid:
             return  # A forked copy has no channels.
-        if isinstance(notice, Progress):
-            self._report_progress(notice)
+        if isinstance(notice, Progress | AtStep):
+            self._show(notice)
         else:
             self._write(Entry(notice=notice))
 
-    def _report_progress(self, progress: Progress) -> None:
-        """Of a burst of reports, the first is sent at once and the last soon after."""
+    def _show(self, notice: Notice) -> None:
+        """Of a burst of notices, the first is sent at once and the last soon after."""
         with self._lock:
-            self._unsent_progress = progress
-            if not self._holds_progress_back:
-                self._send_progress()
+            self._unsent[type(notice)] = notice
+            if not self._holds_notices_back:
+                self._send_unsent()
 
-    def _send_progress(self, after: float = 0) -> None:
+    def _send_unsent(self, after: float = 0) -> None:
         if after:
             time.sleep(after)
         with self._lock:
-            progress, self._unsent_progress = self._unsent_progress, None
-            self._holds_progress_back = progress is not None
-            if progress:
-                self._write(Entry(notice=progress), ring=True)
-                start_thread("progress timer", partial(self._send_progress, _PROGRESS_EVERY))
+            notices, self._unsent = self._unsent, {}
+            self._holds_notices_back = bool(notices)
+            for notice in notices.values():
+                self._write(Entry(notice=notice), ring=True)
+            if notices:
+                start_thread("notice timer", partial(self._send_unsent, _SHOW_EVERY))
 
     def _write(self, entry: Entry, *, ring: bool = False) -> None:
         line = encode(entry) + b"\n"

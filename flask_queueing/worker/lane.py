@@ -15,7 +15,7 @@ from queue import SimpleQueue
 
 from ..attempts.losses import Loss
 from ..errors import JobTimedOut, WorkerLost
-from ..format.notices import InCircuit, Notice, Progress
+from ..format.notices import AtCheckpoint, AtStep, InCircuit, Notice, Progress
 from ..format.outcomes import RETURNED, Cancelled, Ended, Returned
 from ..format.stored import StoredJob
 from ..support.text import duration
@@ -38,6 +38,8 @@ class RunningJob:
     since: float  # by `time.monotonic`
     timeout: float
     progress: tuple[float, float] | None = None
+    step: str = ""
+    checkpoint: float = 0  # when it last reached one, by `time.monotonic`
     circuits: tuple[InCircuit, ...] = ()
     killed_for: str = ""  # "timeout" or "cancel"
 
@@ -45,11 +47,21 @@ class RunningJob:
     def seconds(self) -> float:
         return time.monotonic() - self.since
 
+    @property
+    def time_left(self) -> float:
+        """Each checkpoint starts the timeout afresh."""
+        return max(self.since, self.checkpoint) + self.timeout - time.monotonic()
+
     def hear(self, notice: Notice) -> None:
-        if isinstance(notice, Progress):
-            self.progress = notice.done, notice.total
-        else:
-            self.circuits += (notice,)
+        match notice:
+            case Progress(done=done, total=total):
+                self.progress = done, total
+            case AtStep(name=name):
+                self.step = name
+            case AtCheckpoint(at=at):
+                self.checkpoint = at
+            case InCircuit():
+                self.circuits += (notice,)
 
     def lost_to(self, cause: BaseException | Returned | Cancelled) -> Loss:
         return Loss(self.job, cause, time.time() - self.seconds, self.seconds, self.circuits)
@@ -163,7 +175,7 @@ class Lane:
             self._hand_back(report, keep=0)
         elif now > deadline:
             self._hand_back(report, keep=0 if self._given_at is None else 1)
-        if (current := self.current) and current.seconds > current.timeout:
+        if (current := self.current) and current.time_left < 0:
             current.killed_for = current.killed_for or "timeout"
             self.child.kill()
 
@@ -182,7 +194,7 @@ class Lane:
         if (left := deadline - time.monotonic()) > 0:
             return left
         if (current := self.current) and not current.killed_for:
-            return min(current.timeout - current.seconds, _LONGEST_SLEEP)
+            return min(current.time_left, _LONGEST_SLEEP)
         return _START_WITHIN
 
     def _wait(self, seconds: float) -> bool:

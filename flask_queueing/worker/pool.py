@@ -164,8 +164,13 @@ class Pool:
         """Give no more claims to the children that there are now."""
         for member in self._members:
             member.is_retired = True
+            member.child.ask_jobs_to_stop()
             if not member.is_ready:
                 member.child.kill()
+
+    def ask_jobs_to_stop(self) -> None:
+        for member in self._members:
+            member.child.ask_jobs_to_stop()
 
     def memory(self) -> int:
         return sum(member.child.memory() for member in self._members)

@@ -24,6 +24,7 @@ from ..support.ids import digest
 DESCRIPTORS = "FLASK_QUEUEING_CHILD"  # the lifeline, and then each lane's socket and journal
 MARK = "FLASK_QUEUEING_MARK"  # differs for each child; a supervisor of 0.1.0 does not set it
 
+STOP_PIPE = "FLASK_QUEUEING_STOP"  # The supervisor closes it when it wants its jobs to end soon.
 RING = b"!"
 
 _VERSION = 2  # Raise it when a meaning changes. A change to a structure shows by itself.

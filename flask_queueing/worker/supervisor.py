@@ -160,6 +160,8 @@ class Supervisor:
             self._stop(self._retirement.reason)
         if self._starts.fatal_problem:
             self._stop("it cannot start its processes")
+        if self._stopping:
+            self._pool.ask_jobs_to_stop()
         is_asked_once = self._signals.count == 1
         if is_asked_once and self._pool.busy and not self._told_stopping:
             self._told_stopping = True

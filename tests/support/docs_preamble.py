@@ -19,6 +19,7 @@ from flask_queueing import (
     job,
     once,
     signals,
+    step,
 )
 
 app = Flask(__name__)

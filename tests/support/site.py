@@ -16,6 +16,7 @@ from sqlalchemy.orm import Mapped, mapped_column
 from flask_queueing import Job, Queueing
 from flask_queueing.admin.admin import Admin
 from flask_queueing.app.announcements import announce_duplicates
+from flask_queueing.app.logs import log_stores
 from flask_queueing.app.runtime import EXTENSION
 from flask_queueing.attempts.attempt import Attempt, Setup
 from flask_queueing.attempts.losses import Loss, settle_losses
@@ -108,11 +109,6 @@ def at_once(count, work):
         return list(pool.map(run, range(count)))
 
 
-def _out_of_sight(attempt):
-    """Run an attempt where it cannot see the test's app context."""
-    return contextvars.Context().run(attempt.run)
-
-
 class Site:
     def __init__(self, settings, db=db, **flask_options):
         self.app = Flask(__name__, **flask_options)
@@ -152,20 +148,24 @@ class Site:
         claims = (self.driver.claim(queue, limit, f"{new_id()}.0.0") for queue in due)
         return next(filter(None, claims), [])
 
+    def run(self, attempt):
+        """Run an attempt where it cannot see the test's app context."""
+        return contextvars.Context().run(attempt.run)
+
     def attempt(self, job):
         """Run a claimed job, and return its ending."""
-        return _out_of_sight(Attempt(self.setup, job))
+        return self.run(Attempt(self.setup, job))
 
     def finish(self, job):
         """Run and settle a claimed job, and then its `failed()`. Returns the kind of outcome."""
         attempt = Attempt(self.setup, job)
-        return self.settle(job, _out_of_sight(attempt), attempt.error)
+        return self.settle(job, self.run(attempt), attempt.error)
 
     def settle(self, job, ending, error=None):
         settled = settle(self.driver, [(job, ending)])
         announce_duplicates(self.app, settled.duplicates)
         for hook in settled.hooks:
-            settle(self.driver, [(hook, _out_of_sight(Attempt(self.setup, hook, cause=error)))])
+            settle(self.driver, [(hook, self.run(Attempt(self.setup, hook, cause=error)))])
         return ending.kind
 
     def hand_back(self, job):
@@ -178,10 +178,10 @@ class Site:
         _, stored = settle_losses(self.setup, [loss], keep_hooks=False)
         return [ending.kind for _, ending in stored]
 
-    def delete_spent_logs(self):
-        """As the workers' upkeep does, a day from now. Returns the entries that are left."""
-        stores = self.runtime.connections.all_tables()
-        with mock.patch.object(self.driver, "clock", lambda: time.time() + 86400):
+    def delete_spent_logs(self, after=86400):
+        """As the workers' upkeep does, so many seconds from now. Returns what is left."""
+        stores = log_stores(self.runtime, self.setup.connection)
+        with mock.patch.object(self.driver, "clock", lambda: time.time() + after):
             delete_spent_logs(self.driver, stores)
         return [raw for store in stores for raw in store.scan("log:").values()]
 

@@ -17,6 +17,7 @@ from .sessions import (
     follow_session,
     followed_so_far,
     has_uncommitted,
+    has_work,
     session_on,
     watch_sessions,
 )
@@ -36,6 +37,7 @@ __all__ = [
     "follow_session",
     "followed_so_far",
     "has_uncommitted",
+    "has_work",
     "holds_sqlite_snapshot",
     "is_in_sqlite_transaction",
     "open_in_this_thread",

@@ -209,6 +209,12 @@ def has_uncommitted(session: Session) -> bool:
     return session.in_transaction() and follow_session(session).has_uncommitted()
 
 
+def has_work(session: Session) -> bool:
+    """Whether a rollback would lose a write or a dispatch."""
+    transaction = followed_so_far(session)
+    return has_uncommitted(session) or (transaction is not None and transaction.waiting_count > 0)
+
+
 def connections_of(session: Session) -> list[sa.Connection]:
     """The connections that the session's transaction has taken so far."""
     transaction = followed_so_far(session)

@@ -108,7 +108,8 @@ local function move(id, queue, token, status, notes, delay, label, front, traceb
   if label ~= '' then
     call('HSET', key, 'fq_label', label)
     call('ZADD', P .. 'fq:label:' .. label, 0, id)
-    call('SADD', P .. 'fq:labels', label)
+    -- Each job that waits for an event can have a label of its own, and nothing lists those.
+    if not label:find('^awaits:') then call('SADD', P .. 'fq:labels', label) end
   end
 end
 

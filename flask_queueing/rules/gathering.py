@@ -1,0 +1,74 @@
+"""The jobs that `step.gather` has started, and their results.
+
+One record counts the jobs that are still to end. Each job has a key below that record as its
+`parent`, and its ending is stored there. All of them go when the gathering job does.
+"""
+
+from collections.abc import Sequence
+
+from msgspec import Struct
+
+from ..drivers.base import Driver, Transaction
+from ..support.ids import digest
+from .pauses import wake_jobs_awaiting
+
+GATHER = "gather:"
+
+
+class Gathering(Struct):
+    """One `step.gather`."""
+
+    total: int
+    pending: int
+
+
+class GatheredJob(Struct, omit_defaults=True):
+    """How one of its jobs has ended."""
+
+    id: str
+    name: str
+    result: str = ""
+    error: str = ""
+
+
+def gatherings_of(job_id: str) -> str:
+    return f"{GATHER}{job_id}:"
+
+
+def gathering_key(job_id: str, step: str) -> str:
+    return gatherings_of(job_id) + digest(step)
+
+
+def member_key(key: str, position: int) -> str:
+    return f"{key}:{position:09d}"
+
+
+def gathering_of(member: str) -> str:
+    return member.rpartition(":")[0]
+
+
+def expect_members(tx: Transaction, key: str, members: Sequence[str]) -> None:
+    """These members are being started, for the first time or after they have failed."""
+    gathering = tx.get(key, Gathering) or Gathering(total=len(members), pending=0)
+    gathering.pending += len(members)
+    tx.put(key, gathering)
+    tx.delete(*members)
+
+
+def note_member_ended(tx: Transaction, member: str, ended: GatheredJob) -> None:
+    key = gathering_of(member)
+    if (gathering := tx.get(key, Gathering)) is None:
+        return
+    earlier = tx.get(member, GatheredJob)  # A failed member may have been retried by hand.
+    if earlier is None or earlier.error:
+        tx.put(member, ended)
+    if earlier is None:
+        gathering.pending -= 1
+        tx.put(key, gathering)
+        if gathering.pending == 0:
+            wake_jobs_awaiting(tx, key)
+
+
+def read_members(driver: Driver, key: str) -> dict[int, GatheredJob]:
+    members = driver.records(f"{key}:", GatheredJob)
+    return {int(position): member for position, member in members.items()}

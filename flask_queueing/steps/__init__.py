@@ -1,0 +1,1 @@
+"""Durable steps: a job's checkpoints, its sleeps, and its waits for events and other jobs."""

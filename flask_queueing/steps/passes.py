@@ -1,0 +1,190 @@
+"""One pass through a job's steps: from the top of `handle` to its end, or to the next wait."""
+
+import inspect
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, NoReturn
+
+from ..admin.actions import cancel_requests
+from ..app import transaction
+from ..app.restoring import pack_value, restore_value
+from ..attempts.attempt import Attempt
+from ..drivers.base import Driver
+from ..errors import DispatchError, StepError, StoreUnavailable
+from ..format.log_entries import Checkpoint, StepKind
+from ..format.notices import AtCheckpoint, AtStep
+from ..format.outcomes import Cancelled, Returned, Suspended
+from ..format.shapes import Types
+from ..jobs.events import event_classes
+from ..jobs.interrupts import Stop
+from ..rules.steps import StepHistory
+from ..support.annotations import resolvable_annotations
+from ..support.ids import digest
+
+MOST_STEPS = 50_000
+MOST_RESULT_BYTES = 64 * 2**20  # for all the steps of one job together
+LONGEST_NAME = 200
+_LOOK_FOR_CANCEL_EVERY = 0.1
+
+
+class Pass:
+    """Knows which steps the attempt has reached, replays the finished ones, and saves new ones."""
+
+    def __init__(self, attempt: Attempt) -> None:
+        self.attempt = attempt
+        self.runtime, self.driver = attempt.runtime, attempt.driver
+        self.commits = attempt.commits
+        self.current: str | None = None  # the step whose function or loop is running
+        self.on_release: Callable[[], None] | None = None
+        self._key_names: dict[str, str] = {}
+        self._reached: set[str] = set()
+        self._look_for_cancel_at = 0.0
+        self._annotated: dict[str, object] = {}
+        self._types = Types(self._annotations, self.runtime.packages)
+        # A worker of 0.1.0 drops `has_log` from the status, but leaves some status behind.
+        if attempt.stored.raw_status and not self.commits.log.is_loaded:
+            self.commits.log.load()
+            self.commits.stop_if_settled()
+
+    @property
+    def history(self) -> StepHistory:
+        return self.commits.log.steps
+
+    def reach(self, name: str, kind: StepKind, was: str | None) -> str:
+        """Note that the job has come to a step. Returns the name that its checkpoints have."""
+        name = check_name(name)
+        if self.current is not None:
+            raise StepError(
+                f"The step {name!r} was called while the step {self.current!r} runs. Steps go one "
+                "after another: move it out, or use step.gather() for jobs that run side by side."
+            )
+        first_name = name if was is None else check_name(was)
+        if (
+            first_name != name
+            and self.history.kind_of(first_name)
+            and not self.history.kind_of(name)
+        ):
+            name = first_name
+        if name in self._reached:
+            raise StepError(
+                f"The step {name!r} was reached twice. Give each its own name, as in "
+                'f"charge {order.id}".'
+            )
+        stored_kind = self.history.kind_of(name)
+        if stored_kind not in (None, kind):
+            raise StepError(
+                f"The step {name!r} was a step.{stored_kind}(). Give this one a new name."
+            )
+        if stored_kind is None and len(self.history.finished) >= MOST_STEPS:
+            raise StepError(
+                f"A job can have {MOST_STEPS:,} steps, and {name!r} is one more. "
+                "Use step.each() for a long loop."
+            )
+        self._reached.add(name)
+        self._key_names[name] = first_name
+        if stored_kind is not None:
+            self._discard_repeated_work()
+        return name
+
+    def forget(self, name: str) -> None:
+        """The step has raised, so the job may try it again in this pass."""
+        self._reached.discard(name)
+
+    @contextmanager
+    def inside(self, name: str) -> Iterator[None]:
+        self.current = name
+        self.attempt.tell_worker(AtStep(name))
+        try:
+            yield
+        finally:
+            self.current = None
+            self.attempt.tell_worker(AtStep(""))
+
+    def key(self) -> str:
+        if self.current is None:
+            raise StepError("step.key() belongs inside the function of a step.run().")
+        # A step that has been undone is new to other services too.
+        times_undone = len(self.history.redone.get(self.current, ()))
+        return digest(self.attempt.stored.id, self._key_names[self.current], times_undone)
+
+    def save(self, checkpoint: Checkpoint) -> list[Driver]:
+        """Commit the session's writes with a checkpoint. Returns the stores that hold it."""
+        stores = self.commits.commit_checkpoint(checkpoint)
+        self.attempt.start_tries_afresh()
+        self.attempt.tell_worker(AtCheckpoint(time.monotonic()))
+        return stores
+
+    def give_way_if_asked(self) -> None:
+        """Nothing is lost by ending the attempt right after a checkpoint."""
+        attempt = self.attempt
+        if attempt.stored.id in attempt.cache.cancelled or self._is_asked_to_cancel():
+            raise Stop(Cancelled())
+        if attempt.setup.is_stopping():
+            raise Stop(Returned())
+
+    def suspend(self, outcome: Suspended) -> NoReturn:
+        if self.commits.unsaved:
+            self.commits.commit_checkpoint()
+        raise Stop(Cancelled() if self._is_asked_to_cancel() else outcome)
+
+    def is_cut_short(self, name: str) -> bool:
+        pause = self.attempt.status.pause
+        return pause is not None and pause.step == name and pause.cut_short
+
+    def before_release(self) -> None:
+        if self.on_release:
+            self.on_release()
+
+    def allow_types_of(self, function: Callable[..., Any]) -> None:
+        """A step's result may also be of a class that its function's annotations name."""
+        if inspect.isfunction(function) or inspect.ismethod(function):
+            self._annotated.update((repr(hint), hint) for hint in resolvable_annotations(function))
+
+    def pack(self, name: str, value: object) -> str:
+        if value is None:
+            return ""
+        sealed = self.attempt.payload.encrypted
+        try:
+            packed = pack_value(self.runtime, self._types, f"step {name!r}", value, sealed=sealed)
+        except DispatchError as error:
+            raise StepError(f"The result of the step {name!r} cannot be stored: {error}") from None
+        if self.history.result_bytes + len(packed) > MOST_RESULT_BYTES:
+            raise StepError(
+                f"With the step {name!r}, the job's results come to over "
+                f"{MOST_RESULT_BYTES // 2**20} MiB. Return keys, and not the data itself."
+            )
+        return packed
+
+    def unpack(self, stored: str) -> Any:
+        return restore_value(self.runtime, self._types, stored) if stored else None
+
+    def _annotations(self) -> list[object]:
+        job_class = type(self.attempt.job)
+        return [
+            *self._annotated.values(),
+            *resolvable_annotations(job_class),
+            *event_classes.values(),
+        ]
+
+    def _discard_repeated_work(self) -> None:
+        """What the job has written since the step before was committed on an earlier pass."""
+        if self.commits.unsaved:  # A deploy has put a new loop in front of this step.
+            self.commits.commit_checkpoint()
+        elif (session := self.runtime.session()) and transaction.has_work(session):
+            session.rollback()
+
+    def _is_asked_to_cancel(self) -> bool:
+        if time.monotonic() < self._look_for_cancel_at:
+            return False
+        self._look_for_cancel_at = time.monotonic() + _LOOK_FOR_CANCEL_EVERY
+        try:
+            return bool(cancel_requests(self.driver, [self.attempt.stored.id]))
+        except StoreUnavailable:
+            return False  # The job can go on without its queue's store.
+
+
+def check_name(name: object) -> str:
+    if not (isinstance(name, str) and name.strip() and len(name) <= LONGEST_NAME):
+        raise StepError(f"A step's name comes first, as text of up to {LONGEST_NAME} characters.")
+    return name.encode(errors="backslashreplace").decode()
