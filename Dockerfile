@@ -1,10 +1,11 @@
 # The sample shop. The web server and the worker run from this one image.
 FROM python:3.13-slim
 
-# What WeasyPrint needs, with fonts for Latin, Cyrillic and Arabic script.
+# What WeasyPrint needs, with the same fonts as scripts/setup: a name may be in any script.
 RUN apt-get update \
     && apt-get install --yes --no-install-recommends \
-        libpangoft2-1.0-0 libharfbuzz-subset0 fontconfig fonts-dejavu-core fonts-noto-core \
+        libpangoft2-1.0-0 libharfbuzz-subset0 fontconfig \
+        fonts-dejavu-core fonts-noto-core fonts-noto-cjk fonts-noto-color-emoji \
     && rm -rf /var/lib/apt/lists/*
 
 WORKDIR /srv
