@@ -81,7 +81,11 @@ class WorkerLost(QueueError):
 
 
 class DeadlinePassed(QueueError):
-    """A retry came up after the job's `retry_until`."""
+    """An attempt came up after the job's `retry_until`."""
+
+
+class JobExpired(QueueError):
+    """The job had not started by the time of its `expires`."""
 
 
 class MissingModel(QueueError):

@@ -14,7 +14,7 @@ from .jobs.base import Queueable
 from .jobs.current import attempt_of
 from .jobs.interrupts import Fail, Wait
 from .rules import circuits, locks
-from .rules.rate_limits import take_start
+from .rules.rate_limits import hold_key, take_start, time_held
 from .rules.wait_lists import has_jobs, is_occupied, mark_of, pass_turn_on, wait_list_at
 from .support import units
 from .support.ids import digest
@@ -114,12 +114,15 @@ class RateLimited(_Limit):
 
     def _enter(self, attempt: Attempt, key: str, wait_list: str) -> Blocked | None:
         waited = attempt.waited_for == wait_list
+        name = digest(self._name)
         others_wait = waited and has_jobs(attempt.driver, wait_list)
 
         def work(tx: Transaction) -> Blocked | None:
-            tx.load([key, mark_of(wait_list)])
+            tx.load([key, mark_of(wait_list), hold_key(name)])
             if not waited and is_occupied(tx, wait_list):
                 return Blocked(wait_list, behind_others=True)
+            if held := time_held(tx, name):
+                return Blocked(wait_list, held)
             if (delay := take_start(tx, key, self._limit, self._period)) is not None:
                 return Blocked(wait_list, delay)
             if waited:

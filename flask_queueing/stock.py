@@ -24,6 +24,7 @@ from .format.outcomes import (
     Outcome,
     Retry,
     Skipped,
+    Snoozed,
     Suspended,
     Waiting,
 )
@@ -78,7 +79,7 @@ def perform(payload: Any) -> rq.Retry | None:
 
 
 def _delay_of(outcome: Outcome, now: float) -> float:
-    if isinstance(outcome, Retry | Waiting):
+    if isinstance(outcome, Retry | Snoozed | Waiting):
         return _POLL_FOR_LOCK if outcome.delay is None else outcome.delay
     if isinstance(outcome, Suspended):
         is_sleep = outcome.pause.kind == "sleep"

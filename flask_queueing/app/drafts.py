@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable
 from datetime import datetime
 from functools import partial
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 import msgspec
 from msgspec import Raw
@@ -24,9 +24,10 @@ from ..jobs.events import EVENT_TYPES, Event
 from ..jobs.flows import Chain, Flow
 from ..jobs.names import refuse_displaced
 from ..jobs.options import Defaults, queue_name
+from ..jobs.overrides import READ_BY_WORKERS, overrides_of
 from ..jobs.spec import spec_of
 from ..support import units
-from ..support.ids import digest, new_id
+from ..support.ids import digest, new_id, time_of
 from ..support.keys import UnflushedModel, key_text
 from ..support.naming import class_name
 from .carriers import capture_values
@@ -35,14 +36,32 @@ from .runtime import Runtime
 _STOCK_TIMEOUT = Defaults().timeout  # for a stock `rq worker`, which has no flags of ours
 _MODELS_IN_TITLE = 20
 _LONGEST_TITLE = 255
+_LONGEST_FAIR_KEY = 64
+
+
+class Inherited(NamedTuple):
+    """What a job takes over from the running job that gathers it, or adds it to a batch."""
+
+    priority: int = 0
+    fair_key: str = ""
+    is_gathered: bool = False
+    seals_result: bool = False
+
+    @classmethod
+    def of(cls, payload: Payload, *, is_gathered: bool = False) -> "Inherited":
+        extras = payload.extras or Extras()
+        return cls(extras.priority, extras.fair_key, is_gathered, is_gathered and payload.encrypted)
+
+
+NOTHING_INHERITED = Inherited()
 
 
 class JobDraft:
     """One job, with its arguments as they were at dispatch."""
 
     __slots__ = (
-        "_args", "_context", "_delay", "_extras", "_job", "_key", "_packer", "_queue", "_runtime",
-        "_spec", "id",
+        "_args", "_context", "_delay", "_inherited", "_job", "_key", "_options", "_overrides",
+        "_packer", "_queue", "_runtime", "_spec", "id",
     )  # fmt: skip
 
     def __init__(
@@ -51,17 +70,18 @@ class JobDraft:
         job: Queueable,
         queue: str | None = None,
         delay: units.Duration | datetime | None = None,
-        extras: Extras | None = None,
+        inherited: Inherited = NOTHING_INHERITED,
     ) -> None:
-        self._extras = extras
         self._spec = spec = spec_of(type(job))
-        self.id, self._runtime, self._job = new_id(), runtime, job
-        self._queue, self._delay = spec.options.queue, spec.options.delay or 0
+        self.id, self._runtime, self._job, self._inherited = new_id(), runtime, job, inherited
+        self._overrides = overrides_of(job)
+        self._options = options = spec.options.overridden_by(self._overrides)
+        self._queue, self._delay = options.queue, 0.0
         if queue is not None:
             self._queue = checked(DispatchError, "The queue", queue_name, queue)
-        if delay is not None:
+        if (delay := options.delay if delay is None else delay) is not None:
             self._delay = checked(DispatchError, "The delay", seconds_from_now, delay)
-        may_be_gone = spec.options.delete_when_missing_models
+        may_be_gone = options.delete_when_missing_models
         self._packer = Packer(spec.arguments.types, runtime.models, allow_deleted=may_be_gone)
         self._args = self._packer.pack_fields(spec.label, spec.arguments.read(job))
         if self._packer.models:
@@ -93,7 +113,7 @@ class JobDraft:
         return bool(self._packer.models) and self._packer.check_deleted(self._spec.label)
 
     def build(self) -> NewJob:
-        options, title = self._spec.options, self._spec.label
+        options, title = self._options, self._spec.label
         if self._packer.models:
             models = self._packer.finish(self._spec.label)
             if not options.encrypted:
@@ -105,7 +125,7 @@ class JobDraft:
         return NewJob(self.id, self._queue, title, payload, timeout, delay)
 
     def _payload(self) -> Payload:
-        runtime, spec, options = self._runtime, self._spec, self._spec.options
+        runtime, spec, options = self._runtime, self._spec, self._options
         args, carried = encode(self._args), self._context
         if (size := len(args) + len(carried)) > runtime.settings.max_payload:
             raise DispatchError(
@@ -115,7 +135,7 @@ class JobDraft:
         if options.encrypted:
             args, carried = runtime.cipher.seal(args), carried and runtime.cipher.seal(carried)
         payload = Payload(FORMAT, spec.name, Raw(args), self._packer.typed, options.encrypted)
-        payload.extras = self._extras
+        payload.extras = self._extras()
         if carried:
             payload.context = Raw(carried)
         if spec.has_unique_id or options.unique or options.debounce:
@@ -128,6 +148,39 @@ class JobDraft:
             if isinstance(limit, datetime):
                 payload.retry_until = limit.timestamp()
         return payload
+
+    def _extras(self) -> Extras | None:
+        """None for a job that uses nothing which format 1 lacks."""
+        options, inherited = self._options, self._inherited
+        is_plain = (
+            options.priority is None and options.expires is None and inherited is NOTHING_INHERITED
+        )
+        if is_plain and not (self._overrides or self._spec.has_fair_key):
+            return None
+        extras = Extras(
+            seals_result=inherited.seals_result,
+            priority=inherited.priority if options.priority is None else options.priority,
+            fair_key=self._fair_key() or inherited.fair_key,
+            options={k: v for k, v in self._overrides.items() if k in READ_BY_WORKERS},
+        )
+        if isinstance(expires := options.expires, datetime):
+            extras.expires = expires.timestamp()
+        elif expires is not None:
+            extras.expires = time_of(self.id) + expires
+        # A worker of 0.1.0 must leave a gathered job alone, as it could not report its ending.
+        return extras if inherited.is_gathered or extras != Extras() else None
+
+    def _fair_key(self) -> str:
+        """It is stored as text, for the dashboard to show, unless it is long or secret."""
+        key = self._overrides.get("fair_key")
+        if key is None and self._spec.has_fair_key:
+            key = cast(Any, self._job).fair_key(*self._spec.leading_arguments(self._job))
+        if key is None or key == "":
+            return ""
+        short = checked(DispatchError, f"{self._spec.label}.fair_key()", digest, key)
+        text = key_text(key)
+        is_showable = len(text) <= _LONGEST_FAIR_KEY and text.isprintable() and text == text.strip()
+        return text if is_showable and not self._options.encrypted else short
 
     def _unique_key(self) -> str:
         name = self._spec.name
@@ -154,14 +207,18 @@ class FlowDraft:
         flow: Flow,
         queue: str | None,
         delay: units.Duration | datetime | None,
+        inherited: Inherited,
     ) -> None:
         self.id, self._flow = new_id(), flow
         self._members: list[Draft] = []
         for member in flow.members:
-            self._members.append(draft(runtime, member, queue, delay))
+            self._members.append(_draft_part(runtime, member, queue, delay, inherited))
             if isinstance(flow, Chain):
                 delay = None  # Only its first step is held back.
-        self._callbacks = {name: draft(runtime, job, queue) for name, job in flow.callbacks.items()}
+        self._callbacks = {
+            name: _draft_part(runtime, job, queue, None, inherited)
+            for name, job in flow.callbacks.items()
+        }
 
     @property
     def ready(self) -> bool:
@@ -222,17 +279,30 @@ def draft(
     item: object,
     queue: str | None = None,
     delay: units.Duration | datetime | None = None,
+    inherited: Inherited = NOTHING_INHERITED,
 ) -> Draft:
     """`delay` holds back the jobs that a flow starts with."""
     if isinstance(item, Queueable):
         refuse_displaced(type(item))
-        return JobDraft(runtime, item, queue, delay)
+        return JobDraft(runtime, item, queue, delay, inherited)
     if isinstance(item, Flow):
-        return FlowDraft(runtime, item, queue, delay)
+        return FlowDraft(runtime, item, queue, delay, inherited)
     raise DispatchError(
         f"A {type(item).__name__} cannot be queued. Pass a job such as SendInvoice(order), "
         "function.bind(...), a Chain or a Batch."
     )
+
+
+def _draft_part(
+    runtime: Runtime,
+    part: object,
+    queue: str | None,
+    delay: units.Duration | datetime | None,
+    inherited: Inherited,
+) -> Draft:
+    """A part's own `using()` beats what the flow was dispatched with."""
+    own = overrides_of(part) if isinstance(part, Queueable) else {}
+    return draft(runtime, part, own.get("queue", queue), own.get("delay", delay), inherited)
 
 
 def seconds_from_now(value: object) -> float:

@@ -13,22 +13,22 @@ from msgspec import Raw
 from .. import signals
 from ..app.carriers import restore_values
 from ..app.connections import Connection
+from ..app.drafts import seconds_from_now
 from ..app.restoring import find_spec, pack_value, restore_context, restore_job, result_types
 from ..app.runtime import Runtime
-from ..errors import DeadlinePassed, DispatchError
+from ..errors import DeadlinePassed, DispatchError, JobExpired, StoreUnavailable
 from ..format.failures import describe, rebuild
 from ..format.notices import Notice, Progress
 from ..format.outcomes import (
     Blocked,
     Cancelled,
+    Committable,
     Done,
     EndedByRq,
     Ending,
-    Failed,
     LogSummary,
     Outcome,
     Postponed,
-    Retry,
     Skipped,
 )
 from ..format.payload import Hook
@@ -36,19 +36,20 @@ from ..format.plans import BATCH, BatchRecord
 from ..format.stored import StoredJob
 from ..jobs.base import Queueable
 from ..jobs.current import running_attempt
-from ..jobs.interrupts import Fail, Release, Stop
-from ..jobs.options import NO_OPTIONS, Defaults
+from ..jobs.interrupts import Fail, Release, Snooze, Stop
+from ..jobs.options import Defaults
 from ..jobs.spec import Spec, specs
 from ..rules.flows import is_in_halted_batch
 from ..rules.gathering import GATHER, Gathering, gathering_of
+from ..rules.rate_limits import hold_starts
 from ..rules.stored_events import store_event
-from ..rules.unique import is_superseded, release_unique_lock
+from ..rules.unique import is_superseded, may_wait_longer, release_unique_lock
 from .awaiting import resolve
 from .committing import LoggedCommits
 from .context import JobContext, Stage
 from .pooling import give_back_connections
 from .reporting import announce_outcome
-from .retries import Facts, decide_retry, error_behind, is_past_deadline
+from .retries import Facts, decide_retry, error_behind, has_expired, is_past_deadline
 from .rewinding import rewind_after_undos
 
 log = logging.getLogger("flask_queueing.jobs")
@@ -111,7 +112,10 @@ class Attempt(JobContext):
         self.waited_for = self.status.waited_for  # The middleware that lets it through clears this.
         self.cache = cache or ClaimCache()
         self._spec = specs.get(self.payload.job)
-        self._options = self._spec.options if self._spec else NO_OPTIONS
+        if self._spec:
+            self.options = self._spec.options
+        if extras := self.payload.extras:
+            self.options = self.options.overridden_by(extras.options)
         self._on_notice, self.cause = on_notice, cause
 
     @property
@@ -119,7 +123,7 @@ class Attempt(JobContext):
         if plain := self.payload.foreign:
             limit = plain.timeout or 0
             return limit + _PLAIN_RQ_GRACE if limit > 0 else _NO_TIMEOUT
-        return float(self._options.timeout or self.setup.defaults.timeout)
+        return float(self.options.timeout or self.setup.defaults.timeout)
 
     def run(self) -> Ending:
         """This never raises, whatever the job, its payload or its hooks do."""
@@ -135,9 +139,9 @@ class Attempt(JobContext):
                 log.exception("A teardown function raised after %s.", self.payload.name)
         running_attempt.reset(previous)
         seconds = time.perf_counter() - begun
-        return Ending(
-            outcome, started, seconds, self.progress, not self.waited_for, self.log_summary(outcome)
-        )
+        ending = Ending(outcome, started, seconds, self.progress, not self.waited_for)
+        ending.log, ending.progress_message = self.log_summary(outcome), self.progress_message
+        return ending
 
     @property
     def commits(self) -> LoggedCommits:
@@ -172,7 +176,7 @@ class Attempt(JobContext):
         facts = Facts(
             payload=self.payload,
             status=self.status,
-            options=self._options,
+            options=self.options,
             has_failed_hook=self._spec is not None and self._spec.has_failed_hook,
             stage=self.stage,
             defaults=self.setup.defaults,
@@ -181,6 +185,7 @@ class Attempt(JobContext):
             shares_process=self.setup.shares_process,
             now=self.driver.clock(),
             jitter=random.uniform(0.75, 1.25),
+            own_backoff=self._ask_for_backoff(raised),
         )
         self.error = error_behind(raised)
         return decide_retry(raised, facts)
@@ -189,7 +194,7 @@ class Attempt(JobContext):
         announce_outcome(self.runtime.app, self._reference(), self.payload, outcome, self.error)
 
     def enter_handle(self) -> None:
-        if self.payload.unique and self._options.unique_until == "processing":
+        if self.payload.unique and self.options.unique_until == "processing":
             self.commit()  # On SQLite, the store could not write past a middleware's own writes.
             self.driver.transact(lambda tx: release_unique_lock(tx, self.job_id, self.payload))
         if self.steps:  # A middleware is calling `handle` again, which begins a new pass.
@@ -211,19 +216,27 @@ class Attempt(JobContext):
                 done.failure = describe(error, secret=self.payload.encrypted)
         return done
 
-    def commit_ending(self, outcome: Done | Skipped | Retry | Failed) -> None:
+    def commit_ending(self, outcome: Committable) -> None:
         if self._commits or self.runtime.session():
             self._has_receipt = self.commits.commit_ending(outcome)
         self.ended_as = outcome
 
     def commit_release(self, release: Release) -> None:
         outcome = self.decide(release)
-        assert isinstance(outcome, Retry | Failed)
-        self.commit_ending(outcome)
+        if isinstance(outcome, Committable):
+            self.commit_ending(outcome)
+        else:  # A call of `failed()` is never repeated.
+            self.commit()
+        if isinstance(release, Snooze) and (key := release.hold):
+            with suppress(StoreUnavailable):  # No job can be claimed meanwhile either.
+                self.driver.transact(lambda tx: hold_starts(tx, key, release.delay))
 
-    def report_progress(self, done: float, total: float) -> None:
-        super().report_progress(done, total)
-        self.tell_worker(Progress(float(done), float(total)))
+    def is_stopping(self) -> bool:
+        return self.setup.is_stopping()
+
+    def report_progress(self, done: float, total: float, message: str) -> None:
+        super().report_progress(done, total, message)
+        self.tell_worker(Progress(float(done), float(total), self.progress_message))
 
     def tell_worker(self, notice: Notice) -> None:
         if self._on_notice:
@@ -232,6 +245,19 @@ class Attempt(JobContext):
     def note_cancelled(self, ids: Iterable[str]) -> None:
         self.cache.cancelled.update(ids)
         self.cache.batches.clear()
+
+    def _ask_for_backoff(self, raised: BaseException) -> float | None:
+        """What a method `backoff` says. If it cannot say, the default applies."""
+        method, spec = self.options.backoff, self._spec
+        if not (callable(method) and spec and self.job and isinstance(raised, Exception)):
+            return None
+        try:
+            wait = method(self.job, *spec.leading_arguments(self.job), raised)
+            return None if wait is None else seconds_from_now(wait)
+        except Exception as error:
+            quoted = None if self.payload.encrypted else error
+            log.error("%s.backoff() raised.", self.payload.name, exc_info=quoted)
+            return None
 
     def _run_in_app_context(self) -> Outcome:
         try:
@@ -290,11 +316,23 @@ class Attempt(JobContext):
             rewind_after_undos(self.commits, self.driver, self.stored.id, status)
         if status.killed_by:
             raise rebuild(status.killed_by)
-        if self.number > 1 and is_past_deadline(payload, status, self.driver.clock()):
-            raise Fail(DeadlinePassed("The job's retry_until passed before it could be retried."))
+        if payload.extras and has_expired(payload.extras, status, self.driver.clock()):
+            raise Stop(Cancelled(describe(JobExpired("The job expired before it could start."))))
+        has_deadline = payload.retry_for is not None and (self.number > 1 or not status.has_log)
+        if has_deadline and is_past_deadline(payload, status, self.driver.clock()):
+            raise Fail(DeadlinePassed("The job's retry_until passed before this attempt."))
         may_be_superseded = payload.debounce and not (status.revived or status.has_log)
-        if may_be_superseded and is_superseded(self.driver, self.job_id, payload):
+        if may_be_superseded and self._gives_way_to_a_later_job():
             raise Stop(Skipped())
+
+    def _gives_way_to_a_later_job(self) -> bool:
+        is_late = is_superseded(self.driver, self.job_id, self.payload)
+        if not (limit := self.options.max_debounce):
+            return is_late
+        job_id, payload = self.job_id, self.payload
+        return self.driver.transact(
+            lambda tx: may_wait_longer(tx, job_id, payload, limit, is_superseded=is_late)
+        )
 
     def _is_in_halted_batch(self) -> bool:
         def read_batch(batch_id: str) -> BatchRecord | None:

@@ -13,7 +13,7 @@ from ..drivers.base import Driver
 from ..drivers.sql.link import is_outage
 from ..errors import StoreUnavailable
 from ..format.log_entries import Checkpoint, LogEntry, Receipt
-from ..format.outcomes import Done, Failed, Retry, Returned, Skipped
+from ..format.outcomes import Committable, Returned
 from ..format.status import JobStatus
 from ..format.stored import StoredJob
 from ..jobs.interrupts import Stop
@@ -45,7 +45,7 @@ class LoggedCommits:
     def revoke(self) -> Receipt | None:
         return self.log.revoke(self._token, self._follows)
 
-    def commit_ending(self, outcome: Done | Skipped | Retry | Failed) -> bool:
+    def commit_ending(self, outcome: Committable) -> bool:
         """Make the attempt's final commit. False if it had no writes, and so needs no receipt."""
         entries = self._numbered(Receipt(outcome, self._follows))
         if added_to := self._commit_with_writes(entries):

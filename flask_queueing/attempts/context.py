@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 from ..admin.admin import Admin
-from ..app.drafts import Draft, draft
+from ..app.drafts import Draft, Inherited, draft
 from ..app.runtime import Runtime
 from ..errors import DefinitionError, QueueError
 from ..format.outcomes import Done, Outcome, Skipped
@@ -16,7 +16,9 @@ from ..format.payload import Payload
 from ..jobs.base import Dispatchable, Queueable
 from ..jobs.info import BatchInfo
 from ..jobs.interrupts import Fail, Release
+from ..jobs.options import NO_OPTIONS, Options
 from ..jobs.spec import Spec
+from ..support.text import printable
 from .awaiting import resolve
 
 
@@ -38,6 +40,8 @@ class JobContext:
     job: Any = None
     stage = Stage.LOADING
     result: Any = None
+    progress_message = ""
+    options: Options = NO_OPTIONS
     ended_as: Outcome | None = None  # set by its final commit
     progress: tuple[float, float] | None = None
 
@@ -65,11 +69,11 @@ class JobContext:
             call_next = partial(layer, job, call_next)
         call_next()
         if self.stage is Stage.MIDDLEWARE:
-            self.commit_ending(Skipped(spec.options.keep_for))
+            self.commit_ending(Skipped(self.options.keep_for))
         elif self.ended_as is not None:
             self.commit()  # This is for what a middleware has written after the job's own commit.
         else:  # A middleware has caught what the job raised.
-            self.commit_ending(Done(spec.options.keep_for))
+            self.commit_ending(Done(self.options.keep_for))
 
     def enter_handle(self) -> None:
         """The middleware has let the job through."""
@@ -78,10 +82,10 @@ class JobContext:
     def conclude(self, spec: Spec) -> Done:
         """`handle` has returned. This comes before the commit, because a member may be refused."""
         if not self._member_drafts:
-            return Done(spec.options.keep_for)
+            return Done(self.options.keep_for)
         if session := self.runtime.session():
             session.flush()
-        return Done(spec.options.keep_for, members=tuple(m.build() for m in self._member_drafts))
+        return Done(self.options.keep_for, members=tuple(m.build() for m in self._member_drafts))
 
     def commit(self) -> None:
         if session := self.runtime.session():
@@ -99,10 +103,15 @@ class JobContext:
         if session := self.runtime.session():
             session.rollback()
 
-    def report_progress(self, done: float, total: float) -> None:
+    def report_progress(self, done: float, total: float, message: str) -> None:
         if not (math.isfinite(done) and math.isfinite(total)):
             raise ValueError("progress() takes two finite numbers.")
         self.progress = float(done), float(total)
+        # An encrypted job's message could quote its arguments.
+        self.progress_message = "" if self.payload.encrypted else printable(message, 200)
+
+    def is_stopping(self) -> bool:
+        return False
 
     @property
     def holds_dispatches(self) -> bool:
@@ -124,7 +133,8 @@ class JobContext:
             raise QueueError("Only a member of a batch can add to it.")
         if self._member_drafts is None:
             self._member_drafts = []
-        self._member_drafts.extend(draft(self.runtime, job) for job in jobs)
+        inherited = Inherited.of(self.payload)
+        self._member_drafts.extend(draft(self.runtime, job, inherited=inherited) for job in jobs)
 
     def _handle(self, spec: Spec, leading: tuple[Any, ...]) -> Any:
         """The commit is in here, so that a middleware's lock covers it."""

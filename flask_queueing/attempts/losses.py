@@ -10,7 +10,17 @@ from flask import Flask
 from ..admin.actions import cancel_requests
 from ..format.failures import describe
 from ..format.notices import InCircuit
-from ..format.outcomes import Cancelled, Ended, Ending, Failed, Outcome, Retry, Returned, Undecided
+from ..format.outcomes import (
+    Cancelled,
+    Ended,
+    Ending,
+    Failed,
+    Outcome,
+    Retry,
+    Returned,
+    Snoozed,
+    Undecided,
+)
 from ..format.stored import StoredJob
 from ..rules.settling import Settled, settle
 from .attempt import Attempt, Setup
@@ -58,7 +68,7 @@ def _ending_of(attempt: Attempt, loss: Loss, *, is_cancelled: bool) -> Ending:
         attempt.start_tries_afresh()
     if receipt:
         outcome = receipt.outcome
-        if is_cancelled and isinstance(outcome, Retry):
+        if is_cancelled and isinstance(outcome, Retry | Snoozed):
             outcome = Cancelled()
     elif is_cancelled:
         outcome = Cancelled()

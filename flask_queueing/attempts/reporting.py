@@ -5,7 +5,7 @@ import logging
 from flask import Flask
 
 from .. import signals
-from ..format.outcomes import Cancelled, Done, Failed, HookRaised, Outcome, Retry
+from ..format.outcomes import Cancelled, Done, Failed, HookRaised, Outcome, Retry, Snoozed
 from ..format.payload import Payload
 
 log = logging.getLogger("flask_queueing.jobs")
@@ -21,9 +21,11 @@ def announce_outcome(
     match outcome:
         case Done():
             signals.emit(signals.job_succeeded, app, job=job)
-        case Cancelled():
+        case Cancelled(failure=failure):
+            if failure:
+                log.warning("%s %s was not run: %s", job.name, job.id, failure)
             signals.emit(signals.job_cancelled, app, job=job)
-        case Retry(delay=delay, failure=None):
+        case Retry(delay=delay, failure=None) | Snoozed(delay=delay):
             signals.emit(signals.job_retrying, app, job=job, error=None, delay=delay)
         case Retry(delay=delay, failure=failure):
             log.warning("%s %s will be retried: %s", job.name, job.id, failure, exc_info=logged)

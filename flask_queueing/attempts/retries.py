@@ -1,11 +1,13 @@
 """The retry decision. It is a pure function, and no other code decides what an error means."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import sqlalchemy as sa
 
 from ..drivers.sql.link import is_outage
 from ..errors import (
+    DeadlinePassed,
     GatherFailed,
     JobReleased,
     MissingModel,
@@ -24,10 +26,11 @@ from ..format.outcomes import (
     Retry,
     Returned,
     Skipped,
+    Snoozed,
 )
-from ..format.payload import Payload
+from ..format.payload import Extras, Payload
 from ..format.status import JobStatus
-from ..jobs.interrupts import Fail, Interrupt, Release, Stop
+from ..jobs.interrupts import Fail, Interrupt, Release, Snooze, Stop
 from ..jobs.options import Defaults, Options
 from .context import Stage
 
@@ -58,6 +61,7 @@ class Facts:
     shares_process: bool  # with other attempts that run at the same time
     now: float
     jitter: float  # a factor near 1, which spreads out jobs that failed together
+    own_backoff: float | None = None  # what the job's method `backoff` has asked for
 
     @property
     def number(self) -> int:
@@ -90,6 +94,11 @@ def decide_retry(raised: BaseException, facts: Facts) -> Outcome:
             return Retry(0)
         return HookRaised(failure)
 
+    if isinstance(raised, Snooze) and not is_past_deadline(
+        facts.payload, facts.status, facts.now, raised.delay
+    ):
+        return Snoozed(raised.delay)
+
     cannot_load = facts.stage is Stage.LOADING and isinstance(raised, MissingModel | UnreadableJob)
     delay = _delay_after(raised, facts)
     # Another try would meet the same failed `gather`, or the same mistake in a step.
@@ -104,6 +113,8 @@ def decide_retry(raised: BaseException, facts: Facts) -> Outcome:
 
 def error_behind(raised: BaseException) -> BaseException:
     """The exception that `failed()`, the signals and the log get to see."""
+    if isinstance(raised, Snooze):
+        return DeadlinePassed("The job would snooze past its retry_until.")
     if isinstance(raised, Release):
         return JobReleased("The job was released, and has no try left.")
     if isinstance(raised, Fail):
@@ -120,6 +131,11 @@ def is_past_deadline(payload: Payload, status: JobStatus, now: float, delay: flo
     return now + delay > (status.first_started or now) + payload.retry_for
 
 
+def has_expired(extras: Extras, status: JobStatus, now: float) -> bool:
+    has_started = bool(status.history or status.has_log)
+    return extras.expires is not None and now > extras.expires and not has_started
+
+
 def _is_within_deploy_grace(facts: Facts) -> bool:
     return facts.now - (facts.status.unknown_since or facts.now) < facts.deploy_grace
 
@@ -129,7 +145,11 @@ def _delay_after(raised: BaseException, facts: Facts) -> float:
         return raised.delay
     if isinstance(raised, WorkerWentSilent):
         return 0  # The job has waited out the silence already.
-    waits: tuple[float, ...] | None = facts.options.backoff or facts.defaults.backoff
+    if facts.own_backoff is not None:
+        return facts.own_backoff
+    waits: Sequence[float] | None = facts.options.backoff
+    if not waits or callable(waits):
+        waits = facts.defaults.backoff
     if waits:
         return waits[min(facts.number, len(waits)) - 1]
     doublings = min(facts.number - 1, 10)

@@ -1,6 +1,5 @@
 """Looking for what keeps jobs from running, or puts them at risk."""
 
-import time
 from collections import Counter
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -12,7 +11,7 @@ from ..admin.inventory import connections_in_use
 from ..admin.presence import live_workers
 from ..app.connections import Connection
 from ..app.runtime import Runtime
-from ..dispatch.outbox import oldest_entry_time
+from ..dispatch.outbox_checks import outbox_problems
 from ..drivers.base import Driver
 from ..errors import SchemaError, StoreUnavailable
 from ..format.stored import StoredJob
@@ -44,7 +43,7 @@ def examine(runtime: Runtime) -> list[Finding]:
     for connection in map(runtime.connections.get, runtime.connections.existing_stores()):
         store_checks = _STORE_CHECKS if connection in in_use else (_stranded,)
         checks += [partial(check, Admin(runtime, connection)) for check in store_checks]
-    checks.append(partial(_outbox, runtime, relayed=any(each.has_outbox for each in in_use)))
+    checks.append(partial(_outbox, runtime, in_use))
     checks.append(partial(_damaged_outbox, runtime))
     drivers = [connection.driver for connection in in_use]
     if not all(connection.runs_inline for connection in in_use):
@@ -232,18 +231,8 @@ def _stranded(admin: Admin) -> Iterator[Finding]:
         )
 
 
-def _outbox(runtime: Runtime, *, relayed: bool) -> Iterator[Finding]:
-    tables = runtime.connections.app_tables
-    if tables is None or (written := oldest_entry_time(tables)) is None:
-        return
-    waited = max(time.time() - written, 0)
-    if waited > runtime.settings.retry_after or not relayed:
-        yield Finding(
-            "outbox",
-            f"Jobs for Redis have waited in the outbox for {duration(waited)}.",
-            "Workers relay them: check that Redis is up, and run `flask queue work redis` "
-            "with this database, QUEUE_REDIS_URL set and QUEUE_OUTBOX on.",
-        )
+def _outbox(runtime: Runtime, in_use: list[Connection]) -> Iterator[Finding]:
+    return (Finding(*risk) for risk in outbox_problems(runtime, [each.name for each in in_use]))
 
 
 def _damaged_outbox(runtime: Runtime) -> Iterator[Finding]:

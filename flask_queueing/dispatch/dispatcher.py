@@ -21,7 +21,7 @@ from ..jobs.events import Event, has_wait_key
 from ..jobs.flows import label_of
 from ..jobs.handle import Handle
 from ..jobs.options import connection_name
-from ..jobs.spec import spec_of
+from ..jobs.overrides import options_of
 from ..support import units
 from .delivery import Delivery
 from .following import following, transaction_for
@@ -167,7 +167,7 @@ class Dispatcher:
     def _after_commit_for(self, item: object, chosen: bool | None = None) -> bool | None:
         """None means that the job waits for a commit only if there is something to commit."""
         if chosen is None and isinstance(item, Queueable):
-            chosen = spec_of(type(item)).options.after_commit
+            chosen = options_of(item).after_commit
         return False if chosen is None and not self._runtime.settings.after_commit else chosen
 
     def _choose_wait(

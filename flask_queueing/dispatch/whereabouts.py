@@ -73,12 +73,13 @@ class Whereabouts:
     def _result(self, state: str) -> Any:
         if state == "pending":
             raise QueueError("The job waits for its transaction. Commit before wait().")
-        if state in ("dropped", "cancelled"):
-            raise JobCancelled(f"The job {self.id} was {state}.")
         if state == "unknown":
             raise UnknownId(f"The job {self.id} has left the store, and how it ended is forgotten.")
         admin = Admin(self.runtime, self.connection)
         found = admin.find(self.id) or admin.find_chain(self.id)
+        if state in ("dropped", "cancelled"):
+            why = f" {found.error}" if found and found.error else ""
+            raise JobCancelled(f"The job {self.id} was {state}.{why}")
         if state == "failed":
             raise (
                 rebuild(found.failure)

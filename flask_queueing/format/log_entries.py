@@ -4,7 +4,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from .outcomes import Done, Failed, Retry, Skipped
+from .outcomes import Committable
 from .stored import NewJob
 
 StepKind = Literal["run", "sleep", "wait_for", "gather", "each"]
@@ -22,7 +22,7 @@ class Committed(Struct, omit_defaults=True, kw_only=True):
 class Receipt(Committed, tag="receipt"):
     """An attempt made its final commit, and this is the outcome to settle."""
 
-    outcome: Done | Skipped | Retry | Failed
+    outcome: Committable
     follows: float = 0  # when the attempt before it started, which tells two attempts apart
 
 

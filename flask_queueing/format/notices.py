@@ -8,6 +8,7 @@ class Progress(Struct, tag=True, array_like=True):
 
     done: float
     total: float
+    message: str
 
 
 class InCircuit(Struct, tag=True, array_like=True):

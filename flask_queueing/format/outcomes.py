@@ -36,6 +36,13 @@ class Retry(Struct, tag=True, array_like=True):
     failure: Failure | None = None
 
 
+class Snoozed(Struct, tag=True, array_like=True):
+    """The job has committed, and asks to run again later. It uses no try."""
+
+    kind: ClassVar[str] = "snoozed"
+    delay: float
+
+
 class Failed(Struct, tag=True, array_like=True):
     """The job has failed for good."""
 
@@ -52,9 +59,10 @@ class HookRaised(Struct, tag=True, array_like=True):
 
 
 class Cancelled(Struct, tag=True, array_like=True):
-    """Someone cancelled the job, or the batch that it is in."""
+    """Someone cancelled the job, or the batch that it is in, or it has expired."""
 
     kind: ClassVar[str] = "cancelled"
+    failure: Failure | None = None  # why it was not run, unless someone asked for that
 
 
 class Blocked(Struct, tag=True, array_like=True):
@@ -116,8 +124,9 @@ class EndedByRq(Struct, tag=True, array_like=True):
 
 
 Waiting = Blocked | Postponed | NotUnderstood
+Committable = Done | Skipped | Retry | Snoozed | Failed  # An attempt's final commit ends in one.
 Final = Done | Skipped | Failed | HookRaised | Cancelled | EndedByRq
-Outcome = Final | Retry | Waiting | Suspended | Returned | Undecided
+Outcome = Final | Retry | Snoozed | Waiting | Suspended | Returned | Undecided
 
 
 class LogSummary(Struct, array_like=True):
@@ -140,6 +149,7 @@ class Ending(Struct, array_like=True):
     took_its_turn: bool = False  # It got past the lock or the limit that it had waited for.
     log: LogSummary | None = None
     circuits: tuple[InCircuit, ...] = ()  # those that a killed attempt could not tell
+    progress_message: str = ""
 
     @property
     def kind(self) -> str:
@@ -151,7 +161,7 @@ class Ending(Struct, array_like=True):
 
     @property
     def went_wrong(self) -> bool:
-        return self.failure is not None and not isinstance(self.outcome, Done)
+        return self.failure is not None and not isinstance(self.outcome, Done | Cancelled)
 
 
 Ended = tuple[StoredJob, Ending]

@@ -4,6 +4,8 @@ A payload is encoded once, at dispatch. From then on it travels as bytes, so tha
 a later release adds pass through this one unharmed.
 """
 
+from typing import Any
+
 import msgspec
 from msgspec import Raw, Struct
 from msgspec.structs import replace
@@ -38,6 +40,10 @@ class Extras(Struct, omit_defaults=True, gc=False):
     args: Raw = Raw()
     event_key: str = ""  # This marks a stored event, on its way to the jobs that wait for it.
     seals_result: bool = False  # The job that gathers this one is encrypted.
+    priority: int = 0
+    fair_key: str = ""
+    expires: float | None = None  # a moment
+    options: dict[str, Any] = {}  # from `using()`, in the place of its class's own
 
 
 class FailedJob(Struct, frozen=True):
@@ -79,6 +85,7 @@ class Payload(Struct, omit_defaults=True, gc=False):
 
 
 _decode = msgspec.json.Decoder(Payload).decode
+_FORMAT_1 = b'{"format":1,'
 _decode_extras = msgspec.json.Decoder(Extras).decode
 _split_into_fields = msgspec.json.Decoder(dict[str, Raw]).decode
 
@@ -93,6 +100,14 @@ def decode_payload(data: bytes | Raw) -> Payload:
         return payload
     except (msgspec.DecodeError, ValueError, RecursionError):
         return Payload(FORMAT, "", Raw(b"null"))
+
+
+def rank_of(data: bytes | Raw) -> tuple[int, str]:
+    """A payload's priority and fair key. Most are of format 1 and have neither."""
+    if memoryview(data)[: len(_FORMAT_1)] == _FORMAT_1:
+        return 0, ""
+    extras = decode_payload(data).extras
+    return (extras.priority, extras.fair_key) if extras else (0, "")
 
 
 def encode_payload(payload: Payload) -> Raw:

@@ -17,6 +17,7 @@ class ShownJob(Struct):
     started: float
     progress: tuple[float, float] | None = None
     step: str = ""  # the durable step that it is inside
+    progress_message: str = ""
 
 
 class WorkerInfo(Struct, omit_defaults=True):

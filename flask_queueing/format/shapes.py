@@ -16,6 +16,7 @@ from ..errors import UnknownJob
 from ..support.annotations import field_names, resolvable_annotations
 from ..support.naming import class_name, find_imported, package_of
 
+OVERRIDES = "_overrides"  # the attribute in which a job keeps the options of its `using()`
 Key = tuple[Any, ...]  # a model's primary key
 ModelRef = tuple[type, Key]
 
@@ -35,7 +36,7 @@ class Models(Protocol):
 def refuse_strays(record: object, fields: Iterable[str]) -> None:
     """Only fields travel, so any other attribute would be missing on the other side."""
     cls = type(record)
-    for name in getattr(record, "__dict__", {}).keys() - fields - {"__orig_class__"}:
+    for name in getattr(record, "__dict__", {}).keys() - fields - {"__orig_class__", OVERRIDES}:
         if not isinstance(getattr(cls, name, None), cached_property):
             raise ValueError(
                 f"{cls.__name__}.{name} is set on the instance but is not an argument, so a worker "

@@ -49,6 +49,7 @@ class JobStatus(Struct, omit_defaults=True, frozen=True):
     waited_for: str = ""  # the wait list that it was last on
     unknown_since: float | None = None  # when a worker first found that it lacks the job's class
     progress: tuple[float, float] | None = None
+    progress_message: str = ""
     result: str = ""
     has_log: bool = False  # An earlier attempt has left entries in its commit log.
     killed_by: Failure | None = None  # It ended the last attempt, and has not cost a try yet.

@@ -7,7 +7,7 @@ from typing import Any, Protocol
 from ..errors import DefinitionError, DispatchError
 from ..format.shapes import Types, build, refuse_strays
 from ..support.annotations import annotations_of
-from .options import OPTION_NAMES
+from .options import FIRST_OPTION_NAMES
 
 
 class Arguments(Protocol):
@@ -57,7 +57,7 @@ def declare_arguments(cls: type, reserved: Iterable[str]) -> None:
     for name, annotation in annotations_of(cls).items():
         if name in reserved and "ClassVar" not in str(annotation):
             fix = "Rename it."
-            if name in OPTION_NAMES:
+            if name in FIRST_OPTION_NAMES:
                 fix = f"Rename it, or drop the annotation to set the option: {name} = ..."
             raise DefinitionError(f"{cls.__name__} cannot have an argument called {name!r}. {fix}")
     if vars(cls).get("__slots__"):

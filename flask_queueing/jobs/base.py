@@ -4,18 +4,20 @@ import dataclasses
 import typing
 from collections.abc import Callable, Iterable, Sequence
 from datetime import datetime
-from typing import TYPE_CHECKING, Any, NoReturn, dataclass_transform
+from typing import TYPE_CHECKING, Any, NoReturn, Self, dataclass_transform
 
 from ..errors import JobFailed, QueueError
 from ..format.payload import FailedJob
 from ..support import units
+from ..support.ids import digest
 from .arguments import Arguments, Fields, declare_arguments
 from .current import Transactional, attempt_of, current_client, running_attempt
 from .handle import Handle
 from .info import BatchInfo
-from .interrupts import Fail, Release
-from .mixins import added_property, give_way_to_mixins
+from .interrupts import Fail, Release, Snooze
+from .mixins import added_method, added_property, give_way_to_mixins
 from .options import HasOptions
+from .overrides import overrides_of, parse_overrides, with_overrides
 from .spec import register
 
 Middleware = Callable[[Any, Callable[[], Any]], Any]
@@ -92,15 +94,25 @@ class Queueable(HasOptions):
         """Add members to this job's batch, if this attempt succeeds."""
         attempt_of(self).add_to_batch(jobs)
 
-    def progress(self, done: float, total: float) -> None:
-        attempt_of(self).report_progress(done, total)
+    @added_property
+    def stopping(self) -> bool:
+        """True once this job's worker has been told to stop."""
+        return attempt_of(self).is_stopping()
+
+    def progress(self, done: float, total: float, message: str = "") -> None:
+        attempt_of(self).report_progress(done, total, message)
 
     def release(self, delay: units.Duration = 0) -> NoReturn:
         """Commit, end this attempt, and try again after `delay`. It uses up a try."""
-        seconds = units.seconds(delay)
-        if attempt := running_attempt.get(None):
-            attempt.before_release()
-        raise Release(seconds)
+        _end_attempt(Release(units.seconds(delay)))
+
+    @added_method
+    def snooze(self, delay: units.Duration, hold: object = None) -> NoReturn:
+        """Like `release`, but it uses no try.
+
+        With `hold`, all jobs behind a `RateLimited` that has this key wait for as long.
+        """
+        _end_attempt(Snooze(units.seconds(delay), None if hold is None else digest(hold)))
 
     def fail(self, reason: str | BaseException = "The job gave up.") -> NoReturn:
         """Roll back and fail for good, whatever tries are left."""
@@ -129,9 +141,20 @@ class Job(Queueable, Dispatchable):
         else:
             register(cls, arguments)
 
+    @added_method
+    def using(self, **options: Any) -> Self:
+        """A copy with other options, such as `queue`, `delay`, `priority`, `tries` or `expires`."""
+        return with_overrides(self, {**overrides_of(self), **parse_overrides(options)})
+
     def dispatch_sync(self) -> Any:
         """Run the job here and now, in the caller's session, and return its result."""
         return current_client().run_now(self)
+
+
+def _end_attempt(release: Release) -> NoReturn:
+    if attempt := running_attempt.get(None):
+        attempt.before_release()
+    raise release
 
 
 def current_job() -> Queueable:

@@ -17,7 +17,7 @@ from .base import Queueable
 from .current import Transactional, current_client
 from .mixins import give_way_to_mixins
 from .names import is_from_app_factory, refuse_displaced, take_name
-from .options import OPTION_NAMES
+from .options import FIRST_OPTION_NAMES
 from .spec import name_of, register
 
 # Every class that has been defined, in that order. `app.subscriptions` picks out each app's own.
@@ -26,7 +26,7 @@ listener_classes: dict[str, "type[Listener | QueuedListener]"] = {}
 _new_listeners: list[type] = []  # those that no app has subscribed yet
 
 EVENT_TYPES = Types(event_classes.values)
-_QUEUED_ONLY = OPTION_NAMES - {"after_commit"} | {"middleware", "should_queue", "unique_id"}
+_QUEUED_ONLY = FIRST_OPTION_NAMES - {"after_commit"} | {"middleware", "should_queue", "unique_id"}
 
 
 @dataclass_transform(field_specifiers=(dataclasses.field,))

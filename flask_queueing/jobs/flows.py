@@ -1,11 +1,16 @@
 """`Chain` and `Batch`, as users write them. `rules.flows` moves them forward."""
 
-from collections.abc import Iterable
+import copy
+from collections.abc import Iterable, Mapping
+from typing import Any, Self, TypeVar
 
 from ..errors import DispatchError
 from ..format.plans import BatchPlan, ChainPlan, Plan
-from .base import Dispatchable, Queueable
+from .base import Dispatchable, Job, Queueable
+from .overrides import options_of, overrides_of, parse_overrides, with_overrides
 from .spec import spec_of
+
+T = TypeVar("T")
 
 
 class Flow(Dispatchable):
@@ -18,6 +23,13 @@ class Flow(Dispatchable):
     @property
     def parts(self) -> list[Dispatchable]:
         return [*self.members, *self.callbacks.values()]
+
+    def using(self, **options: Any) -> Self:
+        """A copy whose jobs have other options, except where their own `using()` has set them.
+
+        `delay` applies to the jobs that the flow starts with.
+        """
+        return _passed_down(self, parse_overrides(options))
 
     def plan(self, flow_id: str, members: list[Plan], callbacks: dict[str, Plan]) -> Plan:
         """Put the stored forms of its parts together."""
@@ -58,10 +70,23 @@ class Batch(Flow):
         return BatchPlan(flow_id, self._name, members, self._allow_failures, **callbacks)
 
 
+def _passed_down(item: T, overrides: Mapping[str, Any]) -> T:
+    if isinstance(item, Job):
+        return with_overrides(item, {**overrides, **overrides_of(item)})
+    if not isinstance(item, Flow):
+        return item  # Its dispatch will refuse it.
+    flow, undelayed = copy.copy(item), {k: v for k, v in overrides.items() if k != "delay"}
+    first = item.members[:1] if isinstance(item, Chain) else item.members
+    flow.members = [_passed_down(member, overrides) for member in first]
+    flow.members += [_passed_down(member, undelayed) for member in item.members[len(first) :]]
+    flow.callbacks = {name: _passed_down(job, undelayed) for name, job in item.callbacks.items()}
+    return flow
+
+
 def connection_of(item: object) -> str | None:
     """The connection that an item's jobs ask for. A flow lives in one store."""
     if isinstance(item, Queueable):
-        name: str | None = spec_of(type(item)).options.connection
+        name: str | None = options_of(item).connection
         return name
     parts = item.parts if isinstance(item, Flow) else []
     if len(names := set(map(connection_of, parts)) - {None}) > 1:

@@ -70,7 +70,7 @@ class JobFunction(Generic[P, R]):
                 f"@job takes a function that has a name, not {function!r}. "
                 'Options go by name: @job(queue="emails").'
             )
-        if unknown := options.keys() - OPTION_NAMES:
+        if unknown := options.keys() - OPTION_NAMES - {"fair_key"}:
             raise DefinitionError(
                 f"@job on {function.__name__} has no option {min(unknown)!r}. "
                 f"The options are {', '.join(sorted(OPTION_NAMES))}."

@@ -167,6 +167,21 @@ class JobInfo:
             return self._status.progress
         return self._shown.progress if self._shown else None
 
+    @property
+    def progress_message(self) -> str:
+        if self.worker is None:
+            return self._status.progress_message
+        return self._shown.progress_message if self._shown else ""
+
+    @property
+    def priority(self) -> int:
+        return self._payload.extras.priority if self._payload.extras else 0
+
+    @property
+    def fair_key(self) -> str | None:
+        extras = self._payload.extras
+        return extras.fair_key if extras and extras.fair_key else None
+
     @cached_property
     def result(self) -> Any:
         """What `handle` returned, for a job with `keep_for`. It raises if that was not stored."""

@@ -14,6 +14,14 @@ class Release(Interrupt):
         self.delay = delay
 
 
+class Snooze(Release):
+    """A release that uses no try. `hold` is the digest of a rate limit's key."""
+
+    def __init__(self, delay: float, hold: str | None) -> None:
+        super().__init__(delay)
+        self.hold = hold
+
+
 class Fail(Interrupt):
     """Roll back, and fail for good with `error`."""
 

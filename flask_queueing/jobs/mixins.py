@@ -6,7 +6,7 @@ In `class Charge(Job, Payments)`, Python would find the defaults of `Job` before
 
 import inspect
 from collections.abc import Callable, Iterable
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, TypeVar, cast
 
 T = TypeVar("T")
 _UNSET = object()
@@ -57,3 +57,11 @@ class added_property(Generic[T]):
             found: T = getattr(later_bases, self._name)
             return found
         return self._read(instance)
+
+
+def added_method(method: T) -> T:
+    """Like `added_property`, for a method."""
+    function: Any = method
+    added = added_property(lambda instance: function.__get__(instance))
+    added.__doc__ = function.__doc__
+    return cast(T, added)

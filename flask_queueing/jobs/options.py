@@ -1,8 +1,9 @@
 """A job's options: checked once, when its class is defined."""
 
 import difflib
+import inspect
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from types import SimpleNamespace
@@ -15,6 +16,7 @@ from ..support.units import Duration
 from .mixins import give_way_to_mixins
 
 CONNECTIONS = ("database", "redis", "sync")
+HIGHEST_PRIORITY = 1000
 _QUEUE_NAME = re.compile(r"\w[\w.:-]{0,63}")
 
 
@@ -42,6 +44,24 @@ def backoff_steps(value: object) -> tuple[float, ...]:
     return steps
 
 
+def _backoff(value: object) -> object:
+    return value if inspect.isfunction(value) else backoff_steps(value)
+
+
+def _priority(value: object) -> int:
+    if isinstance(value, bool) or not isinstance(value, int) or abs(value) > HIGHEST_PRIORITY:
+        raise ValueError(
+            f"{value!r} is not a whole number from -{HIGHEST_PRIORITY} to {HIGHEST_PRIORITY}"
+        )
+    return int(value)
+
+
+def duration_or_moment(value: object) -> float | datetime:
+    if isinstance(value, datetime) and value.utcoffset() is None:
+        raise ValueError("the datetime has no time zone")
+    return value if isinstance(value, datetime) else units.seconds(value)
+
+
 def _switch(value: object) -> bool:
     if not isinstance(value, bool):
         raise ValueError(f"{value!r} is neither True nor False")
@@ -49,9 +69,7 @@ def _switch(value: object) -> bool:
 
 
 def _deadline(value: object) -> object:
-    if isinstance(value, datetime) and value.utcoffset() is None:
-        raise ValueError("the datetime has no time zone")
-    return value if callable(value) or isinstance(value, datetime) else units.seconds(value)
+    return value if callable(value) else duration_or_moment(value)
 
 
 def _unique_until(value: object) -> object:
@@ -67,7 +85,7 @@ def _job_name(value: object) -> str:
 
 
 class HasOptions:
-    """The one list of options. Each has its type, the function that checks it, and its default.
+    """The options of 0.1.0. Each has its type, the function that checks it, and its default.
 
     None leaves the choice to the worker or the app.
     """
@@ -77,7 +95,8 @@ class HasOptions:
     delay: ClassVar[Annotated[Duration | None, units.seconds]] = None
     tries: ClassVar[Annotated[int | None, units.count]] = None
     timeout: ClassVar[Annotated[Duration | None, units.positive_seconds]] = None
-    backoff: ClassVar[Annotated[Duration | Sequence[Duration] | None, backoff_steps]] = None
+    # This takes one wait, a list of them, or a method that gives one for an error.
+    backoff: ClassVar[Annotated[Any, _backoff]] = None
     # This takes a duration, an aware datetime, or a method that gives one.
     retry_until: ClassVar[Annotated[Any, _deadline]] = None
     after_commit: ClassVar[Annotated[bool | None, _switch]] = None
@@ -91,16 +110,30 @@ class HasOptions:
     debounce: ClassVar[Annotated[Duration | None, units.positive_seconds]] = None
 
 
+class LaterOptions:
+    """The options that came after 0.1.0. They are no base of `Job`, because their names are free.
+
+    A class that has an argument, an annotated constant or a method of such a name keeps it.
+    """
+
+    priority: ClassVar[Annotated[int | None, _priority]] = None
+    expires: ClassVar[Annotated[Duration | datetime | None, duration_or_moment]] = None
+    max_debounce: ClassVar[Annotated[Duration | None, units.positive_seconds]] = None
+
+
 def _parser_in(annotation: object) -> Any:
     (annotated,) = get_args(annotation)
     _, parser = get_args(annotated)
     return parser
 
 
-_PARSERS = {name: _parser_in(hint) for name, hint in annotations_of(HasOptions).items()}
-OPTION_NAMES = frozenset(_PARSERS)
-give_way_to_mixins(HasOptions, OPTION_NAMES)
-
+FIRST_OPTION_NAMES = frozenset(annotations_of(HasOptions))
+PARSERS = {
+    name: _parser_in(hint)
+    for name, hint in (annotations_of(HasOptions) | annotations_of(LaterOptions)).items()
+}
+OPTION_NAMES = frozenset(PARSERS)
+give_way_to_mixins(HasOptions, FIRST_OPTION_NAMES)
 _LIKELY_MEANT = {
     **dict.fromkeys(["retries", "max_retries", "max_tries", "max_attempts", "tires"], "tries"),
     **dict.fromkeys(["time_limit", "job_timeout"], "timeout"),
@@ -115,11 +148,21 @@ class Options(SimpleNamespace):
     @classmethod
     def of_class(cls, owner: type) -> "Options":
         _refuse_misspellings(owner)
-        values = {name: getattr(HasOptions, name) for name in OPTION_NAMES}
-        for name, parse in _PARSERS.items():
-            if (value := getattr(owner, name)) is not None:
+        values = {name: getattr(HasOptions, name, None) for name in OPTION_NAMES}
+        for name, parse in PARSERS.items():
+            if not _is_users_own(owner, name) and (value := getattr(owner, name, None)) is not None:
                 values[name] = checked(DefinitionError, f"{owner.__name__}.{name}", parse, value)
         return cls(**values)
+
+    def overridden_by(self, overrides: Mapping[str, Any]) -> "Options":
+        return Options(**{**vars(self), **overrides}) if overrides else self
+
+
+def _is_users_own(owner: type, name: str) -> bool:
+    if name in FIRST_OPTION_NAMES or not hasattr(owner, name):
+        return False
+    is_annotated = any(name in annotations_of(base) for base in owner.__mro__)
+    return is_annotated or hasattr(inspect.getattr_static(owner, name), "__get__")
 
 
 def _refuse_misspellings(owner: type) -> None:
@@ -127,7 +170,7 @@ def _refuse_misspellings(owner: type) -> None:
     for name, value in vars(owner).items():
         if name in OPTION_NAMES or name in arguments or name[0] == "_" or hasattr(value, "__get__"):
             continue
-        close = difflib.get_close_matches(name, OPTION_NAMES, n=1, cutoff=0.87)
+        close = difflib.get_close_matches(name, FIRST_OPTION_NAMES, n=1, cutoff=0.87)
         if meant := _LIKELY_MEANT.get(name, close[0] if close else None):
             raise DefinitionError(
                 f"{owner.__name__}.{name} is not an option. Did you mean {meant}? "

@@ -27,6 +27,7 @@ class Spec:
     needs: Needs
     has_unique_id: bool
     has_failed_hook: bool
+    has_fair_key: bool
 
     def leading_arguments(self, job: object) -> tuple[Any, ...]:
         """What `handle` and the hooks get first: the event for a listener, nothing for a job."""
@@ -86,6 +87,7 @@ def register(cls: Any, arguments_of: Callable[[Any], Arguments]) -> None:
         needs=needs,
         has_unique_id=has_unique_id,
         has_failed_hook=hasattr(cls, "failed"),
+        has_fair_key=_is_method(cls, "fair_key") and _accepts(cls, "fair_key", leading),
     )
 
 
@@ -114,6 +116,8 @@ def _check_uniqueness(cls: type, options: Options, has_unique_id: bool) -> None:
             "unique, unique_for or unique_until, which keep the first. Remove one or the other; "
             "to undo an inherited option, set it to None."
         )
+    if options.max_debounce and not (options.debounce and options.debounce <= options.max_debounce):
+        raise DefinitionError(f"{cls.__name__}.max_debounce needs a debounce that is no longer.")
     if tunes_a_lock and not (has_unique_id or options.unique):
         raise DefinitionError(
             f"{cls.__name__} sets unique_for or unique_until, and has no key. "
@@ -134,11 +138,17 @@ def _check_hooks(cls: type, leading: list[str]) -> None:
         "middleware": leading,
         "should_queue": leading,
     }
+    if _is_method(cls, "backoff"):
+        hooks["backoff"] = [*leading, "error"]
     for name, parameters in hooks.items():
         if hasattr(cls, name) and not _accepts(cls, name, parameters):
             raise DefinitionError(
                 f"{cls.__name__}.{name} must be a method: def {name}({', '.join(parameters)})."
             )
+
+
+def _is_method(cls: type, name: str) -> bool:
+    return inspect.isfunction(getattr(cls, name, None))
 
 
 def _accepts(cls: type, method: str, parameters: list[str]) -> bool:

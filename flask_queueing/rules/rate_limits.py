@@ -18,3 +18,17 @@ def take_start(tx: Transaction, key: str, limit: int, period: float) -> float | 
         starts += log.pop()[1]
     tx.put(key, [*log, (tx.now, starts)], period)
     return None
+
+
+def hold_starts(tx: Transaction, name: str, seconds: float) -> None:
+    """Let no job start behind the limits whose key has the digest `name`, whatever their rate."""
+    if seconds > time_held(tx, name):
+        tx.put(hold_key(name), tx.now + seconds, seconds)
+
+
+def time_held(tx: Transaction, name: str) -> float:
+    return max((tx.get(hold_key(name), float) or 0) - tx.now, 0)
+
+
+def hold_key(name: str) -> str:
+    return f"hold:{name}"

@@ -23,6 +23,7 @@ from ..format.outcomes import (
     Retry,
     Returned,
     Skipped,
+    Snoozed,
     Suspended,
     Undecided,
     Waiting,
@@ -147,14 +148,16 @@ class Settlement:
                 self._finish(job, payload, status, ending, keep_for)
             case HookRaised():
                 self._finish(job, payload, status, ending, keep_for=None)
-            case Retry(delay=delay):
+            case Retry(delay=delay) | Snoozed(delay=delay):
                 status = self._with_attempt(status, ending)
                 tx.move(Move(job, "delayed" if delay else "queued", status, delay))
             case Failed():
                 status = self._with_attempt(status, ending)
                 self._fail(job, payload, status, outcome)
                 self._start_undos(undo_chain_id(job.id, last_final_failure(status)), ending)
-            case Cancelled():
+            case Cancelled(failure=failure):
+                if failure:
+                    status = self._with_attempt(status, ending)
                 cancelled = replace(status, waited_for="", pause=None)
                 tx.move(Move(job, "cancelled", cancelled, REMEMBERED_FOR))
                 self.call_off(job, payload, ending)
@@ -262,12 +265,12 @@ class Settlement:
             self._settled.hooks.append(StoredJob(new.id, job.queue, bytes(call), b"", token, 0))
 
     def _with_attempt(self, status: JobStatus, ending: Ending) -> JobStatus:
-        """The status after one more attempt, which has used a try."""
+        """The status with one more entry in its history."""
         outcome, number = ending.outcome, status.attempts + 1
         started = ending.started or self._clock
         entry = HistoryEntry(number, started, ending.seconds, ending.kind, ending.failure)
         return JobStatus(
-            attempts=number,
+            attempts=status.attempts if isinstance(outcome, Snoozed | Cancelled) else number,
             history=(*status.history, entry)[-_HISTORY:],
             first_started=status.first_started or self._clock - ending.seconds,
             failed=isinstance(outcome, Failed),
@@ -275,5 +278,6 @@ class Settlement:
             solo=status.solo,
             has_log=status.has_log,
             progress=ending.progress,
+            progress_message=ending.progress_message,
             result=outcome.result if isinstance(outcome, Done) else "",
         )

@@ -6,12 +6,12 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from ..app.drafts import JobDraft
+from ..app.drafts import Inherited, JobDraft
 from ..app.restoring import restore_result
 from ..errors import GatherFailed, StepError
 from ..format.log_entries import StepBegan, StepFinished
 from ..format.outcomes import Suspended
-from ..format.payload import Extras, amend
+from ..format.payload import amend
 from ..format.status import Pause
 from ..format.stored import NewJob
 from ..jobs.base import Job
@@ -89,9 +89,9 @@ def _jobs_to_start(
             f"The step {name!r} had {plural(len(members), 'job')}, and now has {len(listed):,}, so "
             "it is unclear which have failed. Retry the failed jobs first, and then this one."
         )
-    extras = Extras(seals_result=steps.attempt.payload.encrypted)
+    inherited = Inherited.of(steps.attempt.payload, is_gathered=True)
     drafts = {
-        position: JobDraft(steps.runtime, job, extras=extras)
+        position: JobDraft(steps.runtime, job, inherited=inherited)
         for position, job in enumerate(listed)
         if not members or position in again
     }

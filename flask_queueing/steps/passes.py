@@ -120,7 +120,7 @@ class Pass:
         attempt = self.attempt
         if attempt.stored.id in attempt.cache.cancelled or self._is_asked_to_cancel():
             raise Stop(Cancelled())
-        if attempt.setup.is_stopping():
+        if attempt.is_stopping():
             raise Stop(Returned())
 
     def suspend(self, outcome: Suspended) -> NoReturn:

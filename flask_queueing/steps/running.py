@@ -9,7 +9,7 @@ from typing import Any
 from sqlalchemy.orm import SessionTransaction
 
 from ..app import transaction
-from ..app.drafts import JobDraft
+from ..app.drafts import Inherited, JobDraft
 from ..errors import StepError
 from ..format.log_entries import StepFinished
 from ..jobs.base import Job
@@ -48,7 +48,10 @@ class _Run:
 
     def __init__(self, steps: Pass, name: str, undo: Job | None) -> None:
         self._steps, self._name = steps, name
-        self._undo = JobDraft(steps.runtime, undo) if undo is not None else None
+        inherited = Inherited.of(steps.attempt.payload)
+        self._undo = (
+            JobDraft(steps.runtime, undo, inherited=inherited) if undo is not None else None
+        )
         self._begun = time.perf_counter()
         self._checkpoint = StepFinished(name, "run")
         # If the function raises and the job catches that, the job's earlier writes must stay.

@@ -11,7 +11,7 @@ import psutil
 from ..attempts.attempt import Setup
 from ..errors import StoreUnavailable
 from ..format.outcomes import Done, Ended, EndedByRq, Failed, Retry, Returned, Skipped
-from ..format.presence import ShownJob, WorkerInfo
+from ..format.presence import WorkerInfo
 from ..monitoring.recorder import Recorder
 from .heartbeat import Heartbeat
 from .output import Output
@@ -131,12 +131,7 @@ class Background:
         info.memory = self._process.memory_info().rss + self._pool.memory()
         info.done, info.failed = self._done, self._failed
         self._describe_supervisor(info)
-        for current in filter(None, (lane.current for lane in self._pool.lanes)):
-            job, started = current.job, time.time() + self._heartbeat.skew - current.seconds
-            name = job.read_payload().name
-            info.jobs.append(
-                ShownJob(job.id, name, job.queue, started, current.progress, current.step)
-            )
+        info.jobs = self._pool.shown_jobs(time.time() + self._heartbeat.skew)
 
     def _send_heartbeat(self) -> float | None:
         if self._heartbeat.beat():
@@ -154,8 +149,7 @@ class Background:
     def _cancel(self) -> None:
         with self._app.app_context():
             for job_id in self._upkeep.cancellations():
-                for lane in self._pool.lanes:
-                    lane.cancel(job_id)
+                self._pool.cancel(job_id)
 
     def _listen(self) -> None:
         reported: set[type[Exception]] = {StoreUnavailable}  # The supervisor reports outages.

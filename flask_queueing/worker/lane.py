@@ -17,6 +17,7 @@ from ..attempts.losses import Loss
 from ..errors import JobTimedOut, WorkerLost
 from ..format.notices import AtCheckpoint, AtStep, InCircuit, Notice, Progress
 from ..format.outcomes import RETURNED, Cancelled, Ended, Returned
+from ..format.presence import ShownJob
 from ..format.stored import StoredJob
 from ..support.text import duration
 from .child import Child
@@ -38,6 +39,7 @@ class RunningJob:
     since: float  # by `time.monotonic`
     timeout: float
     progress: tuple[float, float] | None = None
+    progress_message: str = ""
     step: str = ""
     checkpoint: float = 0  # when it last reached one, by `time.monotonic`
     circuits: tuple[InCircuit, ...] = ()
@@ -54,14 +56,19 @@ class RunningJob:
 
     def hear(self, notice: Notice) -> None:
         match notice:
-            case Progress(done=done, total=total):
-                self.progress = done, total
+            case Progress(done=done, total=total, message=message):
+                self.progress, self.progress_message = (done, total), message
             case AtStep(name=name):
                 self.step = name
             case AtCheckpoint(at=at):
                 self.checkpoint = at
             case InCircuit():
                 self.circuits += (notice,)
+
+    def shown(self, now: float) -> ShownJob:
+        job, name = self.job, self.job.read_payload().name
+        details = self.progress, self.step, self.progress_message
+        return ShownJob(job.id, name, job.queue, now - self.seconds, *details)
 
     def lost_to(self, cause: BaseException | Returned | Cancelled) -> Loss:
         return Loss(self.job, cause, time.time() - self.seconds, self.seconds, self.circuits)

@@ -10,7 +10,7 @@ from typing import Any
 
 import click
 
-from ..format.outcomes import Ending, Retry, Returned
+from ..format.outcomes import Ending, Retry, Returned, Snoozed
 from ..format.payload import Payload, encode
 from ..format.stored import StoredJob
 from ..support.text import duration, printable
@@ -43,6 +43,8 @@ class Output:
         outcome, words = ending.outcome, ending.kind
         if isinstance(outcome, Retry):
             words = f"retrying in {duration(outcome.delay)}" if outcome.delay else "retrying now"
+        elif isinstance(outcome, Snoozed):
+            words = f"snoozed for {duration(outcome.delay)}"
         elif isinstance(outcome, Returned):
             words = "handed back"
         if self._coloured:

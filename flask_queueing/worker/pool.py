@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import count
 
+from ..format.presence import ShownJob
 from ..format.stored import StoredJob
 from ..format.tokens import Token
 from ..support.text import duration
@@ -167,6 +168,14 @@ class Pool:
             member.child.ask_jobs_to_stop()
             if not member.is_ready:
                 member.child.kill()
+
+    def shown_jobs(self, now: float) -> list[ShownJob]:
+        """The running jobs, for the heartbeat. `now` is by the store's clock."""
+        return [job.shown(now) for job in [lane.current for lane in self.lanes] if job]
+
+    def cancel(self, job_id: str) -> None:
+        for lane in self.lanes:
+            lane.cancel(job_id)
 
     def ask_jobs_to_stop(self) -> None:
         for member in self._members:

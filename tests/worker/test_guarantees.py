@@ -75,7 +75,7 @@ def test_a_retry_from_the_cli_and_the_dashboard_at_once_is_one_run_past_the_dead
     lab.crew(1)
     job = lab.dispatch(jobs.Urgent(), delay=0.3)
     job.wait_for("failed")
-    assert job.attempts == [1]  # Its deadline has cost it the second try.
+    assert job.attempts == []  # Its deadline passed before it was due.
     job.let_go()
     browser = lab.app.test_client()
     browser.get(f"/queue/jobs/{job.id}")
