@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from flask import Blueprint, Flask, has_app_context
 
 from .admin.admin import Admin
-from .app import discovery, transaction
+from .app import discovery
 from .app.carriers import Carrier
-from .app.database import AppDatabase
+from .app.database_choice import DatabaseChoice
 from .app.registrations import Registrations
 from .app.runtime import EXTENSION, Runtime, current_runtime
 from .dispatch.dispatcher import Dispatcher
-from .dispatch.holding import send_held, watch_views
-from .drivers.sql.tables import define_tables
+from .dispatch.holding import send_held
+from .dispatch.watching import watch_transactions
 from .errors import ConfigurationError, checked
 from .jobs.base import Dispatchable, Middleware
 from .jobs.current import CLIENT, Transactional, current_client
@@ -28,9 +28,13 @@ from .support.extras import needs_extra
 from .testing import Fake
 
 if TYPE_CHECKING:
-    from flask_sqlalchemy import SQLAlchemy
+    import flask_sqlalchemy
+    import flask_sqlalchemy_lite
     from opentelemetry.trace import TracerProvider
     from prometheus_client.registry import Collector
+    from sqlalchemy.orm import scoped_session
+
+    SQLAlchemy = flask_sqlalchemy.SQLAlchemy | flask_sqlalchemy_lite.SQLAlchemy
 
 T = TypeVar("T")
 M = TypeVar("M", bound=Middleware)
@@ -39,29 +43,41 @@ M = TypeVar("M", bound=Middleware)
 class Queueing:
     """Background jobs and events for a Flask app.
 
-    Without `db`, the `database` connection is a SQLite file in the instance folder.
+    `db` is the app's Flask-SQLAlchemy or Flask-SQLAlchemy-Lite. An app on plain SQLAlchemy passes
+    its scoped session as `session` instead. Except with Flask-SQLAlchemy, `models` is the app's
+    declarative base, whose metadata gets the queue's tables.
     """
 
-    def __init__(self, app: Flask | None = None, db: "SQLAlchemy | None" = None) -> None:
+    def __init__(
+        self,
+        app: Flask | None = None,
+        db: "SQLAlchemy | None" = None,
+        *,
+        session: "scoped_session[Any] | None" = None,
+        models: object = None,
+    ) -> None:
         if app is not None and not isinstance(app, Flask):
             raise ConfigurationError("The first argument is the app. Write Queueing(db=db).")
         self._app = app
-        self._db = db
+        self._database = DatabaseChoice(db, session, models)
         self._registered = Registrations()
-        if db is not None:
-            define_tables(db.metadata)
         if app is not None:
             self.init_app(app)
 
-    def init_app(self, app: Flask) -> None:
+    def init_app(
+        self,
+        app: Flask,
+        db: "SQLAlchemy | None" = None,
+        *,
+        session: "scoped_session[Any] | None" = None,
+        models: object = None,
+    ) -> None:
+        """Give `app` its queue. The other arguments are those of the constructor."""
         from .cli import commands
 
         if EXTENSION in app.extensions:
             raise ConfigurationError("This app has a queue already. Call init_app(app) once.")
-        if self._db is not None and "sqlalchemy" not in app.extensions:
-            raise ConfigurationError("Call db.init_app(app) before queue.init_app(app).")
-        with app.app_context():
-            database = AppDatabase(self._db) if self._db is not None else None
+        database = self._database.updated(db, session, models).open(app)
         runtime = Runtime(app, database, self._registered)
         modules = runtime.settings.discover
         if modules is None:
@@ -71,13 +87,7 @@ class Queueing:
         app.extensions[EXTENSION], app.extensions[CLIENT] = runtime, dispatcher
         self._registered.note_app(app)
         app.cli.add_command(commands)
-        transaction.watch_sessions()
-        if database is not None:
-            for engine in [database.engine, *database.other_engines]:
-                transaction.watch_engine(engine)
-            watch_views(app)
-            # Teardown functions run last to first, so this one sees the session before it closes.
-            app.teardown_appcontext(dispatcher.teardown)
+        watch_transactions(runtime, dispatcher)
         discovery.import_all(modules)
         runtime.subscriptions.all()
 
