@@ -4,7 +4,7 @@ from typing import Any
 
 from flask import Flask
 
-from . import formatting, office, views
+from . import baskets, errors, formatting, mounting, office, review, schema, views
 from .config import read_settings
 from .extensions import csrf, db, mail, queue
 
@@ -18,7 +18,10 @@ def create_app(**overrides: Any) -> Flask:
     queue.init_app(app)
     mail.init_app(app)
     csrf.init_app(app)
-    formatting.init_app(app)
+    for part in baskets, errors, formatting, mounting, review:
+        part.init_app(app)
+    with app.app_context():
+        schema.upgrade_if_reachable()
 
     app.register_blueprint(views.blueprint)
     app.register_blueprint(office.blueprint, url_prefix="/office")
@@ -28,5 +31,6 @@ def create_app(**overrides: Any) -> Flask:
     def init_db() -> None:
         """Create the shop's tables and the queue's."""
         db.create_all()
+        schema.upgrade()
 
     return app

@@ -25,6 +25,14 @@ def day(value: date) -> str:
     return format_date(value, "long", locale=LOCALE)
 
 
+def month_name(value: date) -> str:
+    return format_date(value, "MMMM y", locale=LOCALE)
+
+
+def count_of(number: int, noun: str) -> str:
+    return f"{number} {noun}" if number == 1 else f"{number} {noun}s"
+
+
 def direction(text: str) -> str:
     """What dir="auto" does in a browser. WeasyPrint has to be told."""
     kinds = map(unicodedata.bidirectional, text)
@@ -33,5 +41,7 @@ def direction(text: str) -> str:
 
 
 def init_app(app: Flask) -> None:
-    app.jinja_env.filters.update(money=money, day=day, direction=direction)
+    app.jinja_env.filters.update(
+        money=money, day=day, month_name=month_name, count_of=count_of, direction=direction
+    )
     app.jinja_env.globals.update(seller=SELLER)

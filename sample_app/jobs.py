@@ -39,6 +39,7 @@ class SendInvoice(Job):
     def failed(self, error: BaseException) -> None:
         current_app.logger.error("Invoice %s was not sent: %s", self.order.number, error)
         self.order.needs_review = True
+        self.order.invoice_problem = str(error)
 
 
 class GenerateMonthlyReport(Job):

@@ -16,10 +16,14 @@ from .models import LoyaltyAccount
 
 class SendOrderConfirmation(QueuedListener):
     queue = "mail"
-    tries = 3
+    tries = 5
+    backoff = (10, 60, 300, 900)
 
     def handle(self, event: OrderPlaced) -> None:
         mail_customer(event.order, "confirmation", f"We have your order {event.order.number}")
+
+    def failed(self, event: OrderPlaced, error: BaseException) -> None:
+        event.order.mail_problem = f"Sending the confirmation failed: {error}"
 
 
 class AwardLoyaltyPoints(QueuedListener):

@@ -4,11 +4,15 @@ import secrets
 from datetime import UTC, date, datetime, timedelta
 from decimal import ROUND_HALF_UP, Decimal
 
-from sqlalchemy import ForeignKey, String, Text
+from sqlalchemy import ForeignKey, LargeBinary, String, Text
 from sqlalchemy.orm import Mapped, mapped_column, relationship
 
 from .catalogue import VAT_PERCENT
 from .extensions import Model
+
+PAY_WITHIN = timedelta(days=14)
+SEND_WITHIN = timedelta(hours=1)  # All of SendInvoice's tries take less than this.
+LARGE = 16_000_000  # Unless it is told a size, MySQL keeps only 64 KB in a column.
 
 
 def utcnow() -> datetime:
@@ -31,9 +35,15 @@ class Order(Model):
     vat_percent: Mapped[int] = mapped_column(default=VAT_PERCENT)
     lines: Mapped[list["OrderLine"]] = relationship(lazy="selectin", order_by="OrderLine.id")
 
-    invoice_pdf: Mapped[bytes | None]
+    invoice_pdf: Mapped[bytes | None] = mapped_column(LargeBinary(LARGE))
     invoice_sent_at: Mapped[datetime | None]
     needs_review: Mapped[bool] = mapped_column(default=False)
+    resent_at: Mapped[datetime | None]
+    invoice_problem: Mapped[str | None] = mapped_column(Text)  # why it has not been sent
+    mail_problem: Mapped[str | None] = mapped_column(Text)  # why some other mail was given up
+
+    paid_at: Mapped[datetime | None]
+    payment_job_id: Mapped[str | None] = mapped_column(String(32))
 
     @property
     def number(self) -> str:
@@ -41,7 +51,18 @@ class Order(Model):
 
     @property
     def due_at(self) -> datetime:
-        return self.placed_at + timedelta(days=14)
+        return self.placed_at + PAY_WITHIN
+
+    @property
+    def invoice_state(self) -> str:
+        """One of "sent", "needs review", "waiting to retry" and "on its way"."""
+        if self.invoice_sent_at:
+            return "sent"
+        # A job can be lost without a word, as when someone clears its queue.
+        is_overdue = (self.resent_at or self.placed_at) < utcnow() - SEND_WITHIN
+        if self.needs_review or is_overdue:
+            return "needs review"
+        return "on its way" if self.invoice_problem is None else "waiting to retry"
 
     @property
     def total_cents(self) -> int:
@@ -88,5 +109,7 @@ class Report(Model):
     __tablename__ = "reports"
 
     month: Mapped[date] = mapped_column(primary_key=True)
-    csv: Mapped[str] = mapped_column(Text, deferred=True)
+    csv: Mapped[str] = mapped_column(
+        Text().with_variant(Text(LARGE), "mysql", "mariadb"), deferred=True
+    )
     made_at: Mapped[datetime]

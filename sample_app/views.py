@@ -2,17 +2,19 @@
 
 from io import BytesIO
 
-from flask import Blueprint, abort, flash, redirect, render_template, send_file, url_for
+from flask import Blueprint, abort, flash, redirect, render_template, request, send_file, url_for
 from flask.typing import ResponseReturnValue
 from sqlalchemy import select
 from sqlalchemy.exc import IntegrityError
 
+from . import baskets
 from .catalogue import CATALOGUE
 from .events import OrderPlaced
 from .extensions import csrf, db
 from .forms import OrderForm
 from .jobs import SendInvoice
 from .models import Order
+from .payments import AwaitPayment
 
 blueprint = Blueprint("shop", __name__)
 csrf.exempt(blueprint)  # The form checks its own token, so a stale one loses nothing typed.
@@ -20,25 +22,29 @@ csrf.exempt(blueprint)  # The form checks its own token, so a stale one loses no
 
 @blueprint.get("/")
 def catalogue() -> ResponseReturnValue:
-    return render_template("catalogue.html", products=CATALOGUE, form=OrderForm())
+    if token := request.args.get("like"):
+        return show_form(OrderForm.filled_in_like(find_order(token)))
+    return show_form(OrderForm())
 
 
 @blueprint.post("/")
 def place_order() -> ResponseReturnValue:
     form = OrderForm()
     if not form.validate():
-        return render_template("catalogue.html", products=CATALOGUE, form=form), 422
+        return show_form(form), 422
 
     order = form.to_order()
     try:
         db.session.add(order)
         SendInvoice(order).dispatch()
         OrderPlaced(order).dispatch()
+        order.payment_job_id = AwaitPayment(order).dispatch().id
         db.session.commit()
     except IntegrityError:
         db.session.rollback()  # Drops the jobs too.
         order = db.session.scalars(select(Order).filter_by(fingerprint=form.fingerprint())).one()
-        flash("We already have this order, so we did not place it again.")
+        flash("We already have this order, so we did not place it again.", "repeat")
+    baskets.note_order(order)
     return redirect(url_for(".show_order", token=order.token), 303)
 
 
@@ -55,12 +61,12 @@ def download_invoice(token: str) -> ResponseReturnValue:
     return send_file(BytesIO(order.invoice_pdf), download_name=f"invoice-{order.number}.pdf")
 
 
+def show_form(form: OrderForm) -> str:
+    earlier = baskets.earlier_order()
+    return render_template("catalogue.html", products=CATALOGUE, form=form, earlier=earlier)
+
+
 def find_order(token: str) -> Order:
     if not token.isprintable():  # PostgreSQL raises on a NUL.
         abort(404)
     return db.session.scalar(select(Order).filter_by(token=token)) or abort(404)
-
-
-@blueprint.app_errorhandler(404)
-def not_found(error: Exception) -> ResponseReturnValue:
-    return render_template("error.html", error=error), 404

@@ -7,16 +7,21 @@ import socket
 import subprocess
 import sys
 import threading
+from collections.abc import Callable
 from contextlib import ExitStack
+from functools import partial
 
 import click
 from werkzeug.serving import make_server
 
 from flask_queueing.errors import QueueError
 
+from . import lifeline
 from .app import data_folder, prepare_data_folder
 from .mail_server import MailServer
 from .web import Web
+
+FLASK = [sys.executable, "-m", "flask", "--app", "sample_app.demo.worker"]
 
 
 @click.command()
@@ -29,6 +34,7 @@ def main(port: int) -> None:
     logging.getLogger("werkzeug").setLevel(logging.WARNING)
     logging.getLogger("flask_queueing.jobs").setLevel(logging.CRITICAL)
     with ExitStack() as stack:
+        lock = stack.enter_context(lifeline.lock_data_folder(data_folder()))
         listener = stack.enter_context(listen(port))
         port = listener.getsockname()[1]
 
@@ -37,6 +43,7 @@ def main(port: int) -> None:
         mail_server.switch("healthy")
         stack.callback(mail_server.switch, "down")
 
+        migrate_earlier_data()
         try:
             web = Web(mail_server)
         except QueueError as error:
@@ -46,7 +53,8 @@ def main(port: int) -> None:
         stack.callback(server.shutdown)
 
         # The worker ends first: the job that it finishes may need both servers.
-        sys.exit(keep_a_worker_running(port))
+        pipe, _ = os.pipe()  # Nothing closes our end but the end of this process.
+        sys.exit(keep_a_worker_running(port, partial(start_worker, pipe, lock.fileno())))
 
 
 def listen(port: int) -> socket.socket:
@@ -57,7 +65,13 @@ def listen(port: int) -> socket.socket:
         raise click.ClickException(f"Port {port}: {reason}. Set PORT to another one.") from None
 
 
-def keep_a_worker_running(port: int) -> int:
+def migrate_earlier_data() -> None:
+    """An older release may have written it. A failure shows again when the worker starts."""
+    if (data_folder() / "shop.db").exists():
+        subprocess.run([*FLASK, "queue", "migrate"], capture_output=True, check=False)
+
+
+def keep_a_worker_running(port: int, start_worker: Callable[[], subprocess.Popen[bytes]]) -> int:
     """Start it again after `flask queue restart`, as a process manager would."""
     stopping = False
 
@@ -78,11 +92,14 @@ def keep_a_worker_running(port: int) -> int:
     return 0 if stopping else worker.returncode
 
 
-def start_worker() -> subprocess.Popen[bytes]:
-    command = "-m flask --app sample_app.demo.worker queue work --processes 2"
-    # In a group of its own it gets each Ctrl-C once, from here. Twice would mean "stop now".
+def start_worker(pipe: int, lock: int) -> subprocess.Popen[bytes]:
     return subprocess.Popen(
-        [sys.executable, *command.split()], stdin=subprocess.DEVNULL, process_group=0
+        [*FLASK, "queue", "work", "--processes", "2"],
+        env=os.environ | {lifeline.VARIABLE: str(pipe)},
+        pass_fds=[pipe, lock],
+        stdin=subprocess.DEVNULL,
+        # In a group of its own it gets each Ctrl-C once, from here. Twice would mean "stop now".
+        process_group=0,
     )
 
 

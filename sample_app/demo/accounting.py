@@ -3,11 +3,12 @@
 import msgspec
 from flask import Blueprint, request
 from flask.typing import ResponseReturnValue
-from sqlalchemy import select
+from sqlalchemy import String, Text, select
 from sqlalchemy.dialects.sqlite import insert
 from sqlalchemy.orm import Mapped, mapped_column
 
 from ..extensions import Model, csrf, db
+from ..paging import Page, page_of_query
 
 blueprint = Blueprint("accounting", __name__)
 csrf.exempt(blueprint)
@@ -22,8 +23,8 @@ class Sale(Model):
     __tablename__ = "demo_sales"
 
     id: Mapped[int] = mapped_column(primary_key=True)
-    key: Mapped[str] = mapped_column(unique=True)
-    invoice: Mapped[str]
+    key: Mapped[str] = mapped_column(String(191), unique=True)
+    invoice: Mapped[str] = mapped_column(Text)
     cents: Mapped[int]
     calls: Mapped[int] = mapped_column(default=1)
 
@@ -44,5 +45,5 @@ def book_sale() -> ResponseReturnValue:
     return {"booked": key}
 
 
-def latest_sales() -> list[Sale]:
-    return list(db.session.scalars(select(Sale).order_by(Sale.id.desc()).limit(25)))
+def latest_sales() -> Page:
+    return page_of_query("sales", select(Sale).order_by(Sale.id.desc()), size=20)

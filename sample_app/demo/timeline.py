@@ -4,7 +4,7 @@ from datetime import datetime, timedelta
 from typing import Any
 
 from flask import Flask
-from sqlalchemy import select
+from sqlalchemy import String, Text, select
 from sqlalchemy.orm import Mapped, Session, mapped_column
 
 from flask_queueing import signals
@@ -13,30 +13,33 @@ from flask_queueing.signals import JobRef
 from ..extensions import Model, db
 from ..jobs import SendInvoice
 from ..models import Order, utcnow
+from ..review import invoiced_by
 
 
-class Step(Model):
+class Entry(Model):
+    """One line of a timeline."""
+
     __tablename__ = "demo_steps"
 
     id: Mapped[int] = mapped_column(primary_key=True)
     order_id: Mapped[int] = mapped_column(index=True)
-    job_id: Mapped[str | None] = mapped_column(index=True)
+    job_id: Mapped[str | None] = mapped_column(String(32), index=True)
     at: Mapped[datetime] = mapped_column(default=utcnow)
-    tone: Mapped[str] = mapped_column(default="plain")
-    title: Mapped[str]
-    detail: Mapped[str] = mapped_column(default="")
+    tone: Mapped[str] = mapped_column(String(10), default="plain")
+    title: Mapped[str] = mapped_column(Text)
+    detail: Mapped[str] = mapped_column(Text, default="")
     waits_until: Mapped[datetime | None]
 
 
 def record(**values: Any) -> None:
-    # A session of its own, so that the step outlives an attempt that rolls back.
+    # A session of its own, so that the entry outlives an attempt that rolls back.
     with Session(db.engine) as session, session.begin():
-        session.add(Step(**values))
+        session.add(Entry(**values))
 
 
-def steps_of(order: Order) -> list[Step]:
-    steps = select(Step).filter_by(order_id=order.id).order_by(Step.at, Step.id)
-    return list(db.session.scalars(steps))
+def entries_of(order: Order) -> list[Entry]:
+    entries = select(Entry).filter_by(order_id=order.id).order_by(Entry.at, Entry.id)
+    return list(db.session.scalars(entries))
 
 
 def record_attempts(app: Flask) -> None:
@@ -55,7 +58,7 @@ def _started(app: Flask, job: JobRef, instance: object) -> None:
 
 def _succeeded(app: Flask, job: JobRef) -> None:
     with app.app_context():
-        if start := _last_step(job):
+        if start := _last_entry(job):
             sent_at = db.session.get_one(Order, start.order_id).invoice_sent_at
             if sent_at and sent_at > start.at:
                 _follow(start, "good", "Sent", "The mail server accepted it.")
@@ -65,7 +68,7 @@ def _succeeded(app: Flask, job: JobRef) -> None:
 
 def _retrying(app: Flask, job: JobRef, error: BaseException, delay: float) -> None:
     with app.app_context():
-        if start := _last_step(job):
+        if start := _last_entry(job):
             _follow(start, "bad", "Failed", _describe(error))
             if app.config.get("QUEUE_CONNECTION") != "sync":  # which retries without waiting
                 until = utcnow() + timedelta(seconds=delay)
@@ -74,24 +77,24 @@ def _retrying(app: Flask, job: JobRef, error: BaseException, delay: float) -> No
 
 def _failed(app: Flask, job: JobRef, error: BaseException) -> None:
     with app.app_context():
-        if start := _last_step(job):
+        if start := _last_entry(job):
             _follow(start, "bad", "Failed", _describe(error))
             _follow(start, "bad", "Needs review", "The back office can send it again.")
 
 
 def _cancelled(app: Flask, job: JobRef) -> None:
     with app.app_context():
-        if last := _last_step(job):
-            _follow(last, "bad", "Cancelled")
+        if order_id := invoiced_by(job):  # It may have had no attempt, and so no entry.
+            record(order_id=order_id, job_id=job.id, tone="bad", title="Cancelled")
 
 
-def _last_step(job: JobRef) -> Step | None:
-    return db.session.scalar(select(Step).filter_by(job_id=job.id).order_by(Step.id.desc()))
+def _last_entry(job: JobRef) -> Entry | None:
+    return db.session.scalar(select(Entry).filter_by(job_id=job.id).order_by(Entry.id.desc()))
 
 
-def _follow(step: Step, tone: str, title: str, detail: str = "", **more: Any) -> None:
+def _follow(entry: Entry, tone: str, title: str, detail: str = "", **more: Any) -> None:
     record(
-        order_id=step.order_id, job_id=step.job_id, tone=tone, title=title, detail=detail, **more
+        order_id=entry.order_id, job_id=entry.job_id, tone=tone, title=title, detail=detail, **more
     )
 
 

@@ -1,5 +1,6 @@
 """The demo's web server: the shop with the panel, the inbox and accounting."""
 
+import os
 from collections.abc import Iterable
 from wsgiref.types import StartResponse, WSGIEnvironment
 
@@ -15,7 +16,8 @@ class Web:
     """Runs the same shop twice. The copy on the `sync` connection works inside the request."""
 
     def __init__(self, mail_server: MailServer) -> None:
-        self.controls = panel.Controls(mail_server)
+        connection = os.environ.get("QUEUE_CONNECTION", "").strip() or "database"
+        self.controls = panel.Controls(mail_server, connection)
         self.queued = self._extend(create_shop())
         self.inline = self._extend(create_shop(QUEUE_CONNECTION="sync"))
         with self.queued.app_context():

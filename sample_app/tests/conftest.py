@@ -45,10 +45,10 @@ def outbox(app):
 
 @pytest.fixture
 def mail_server_down(monkeypatch):
-    def refuse(connection, message):
+    def refuse(message):
         raise ConnectionRefusedError
 
-    monkeypatch.setattr("sample_app.mailer.Connection.send", refuse)
+    monkeypatch.setattr("sample_app.mailer.send_now", refuse)
     return monkeypatch
 
 

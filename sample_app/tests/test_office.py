@@ -44,10 +44,10 @@ def test_a_report_can_be_asked_for_with_a_delay(place_order, fake, client):
 
     client.post("/office/reports", data={"month": month, "delay": 300}, auth=STAFF)
     fake.assert_dispatched(GenerateMonthlyReport, queue="reports")
-    assert "Your report: delayed" in client.get("/office/", auth=STAFF).text
+    assert f"{month:%B %Y}: delayed" in client.get("/office/", auth=STAFF).text
     fake.drain()
 
-    assert "Your report: done" in client.get("/office/", auth=STAFF).text
+    assert f"{month:%B %Y}: done" in client.get("/office/", auth=STAFF).text
     [sale] = read_report(client, month)
     assert (sale["Customer"], sale["Total"]) == ("'=1+1", "25.00")
 

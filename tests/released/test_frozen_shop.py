@@ -3,11 +3,15 @@
 Each order's customer is named for its state. See `freezer/fill_shop.py`.
 """
 
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 import sqlalchemy as sa
 
+from sample_app.extensions import db
 from tests.released.frozen import FORMATS, Frozen
 from tests.released.shop import APP, open_shop, shop_settings
+from tests.shop.orders import add_order
 from tests.shop.smtp import SmtpServer, pages_of, pdf_of
 from tests.support import wait_for
 
@@ -53,6 +57,9 @@ def test_the_orders_stay_and_their_invoices_are_mailed(format_name, store, queue
         wait_for(lambda: len(smtp.mails) >= 5, explain=report)
         wait_for(lambda: len(rows(store, "SELECT * FROM loyalty_accounts")) == 4, explain=report)
         assert worker.stop() == 0
+        app.config.update(OFFICE_IS_OPEN=True, WTF_CSRF_ENABLED=False)
+        browser.post(f"/office{pages['sent']}/paid")
+        assert "We received it" in browser.get(pages["sent"]).text
         assert browser.get(f"{pages['sent']}/invoice.pdf").data == b"%PDF for sent@example.com"
 
     # Two customers were also owed a confirmation.
@@ -67,3 +74,22 @@ def test_the_orders_stay_and_their_invoices_are_mailed(format_name, store, queue
     assert rows(store, ORDERS) == orders
     assert rows(store, "SELECT points FROM loyalty_accounts") == [(25,)] * 4
     assert rows(store, "SELECT email FROM orders WHERE needs_review") == []
+
+
+@pytest.mark.stores("sqlite", "postgresql", "mariadb")
+def test_processes_that_start_together_all_get_the_new_columns(store):
+    with SmtpServer() as smtp:
+        settings = shop_settings(store, smtp)
+        with open_shop(settings) as app, app.app_context():
+            db.create_all()
+            token = add_order().token
+            for column in "resent_at", "invoice_problem", "paid_at":
+                db.session.execute(sa.text(f"ALTER TABLE orders DROP COLUMN {column}"))
+            db.session.commit()
+
+        def start_and_show_the_order(_):
+            with open_shop(settings) as app:
+                return app.test_client().get(f"/orders/{token}").status_code
+
+        with ThreadPoolExecutor(3) as pool:
+            assert list(pool.map(start_and_show_the_order, range(3))) == [200] * 3

@@ -4,6 +4,7 @@ from sample_app import create_app
 from sample_app.extensions import db, queue
 from tests.shop.forms import fill_in
 from tests.shop.smtp import SmtpServer
+from tests.support.browser import chromium
 
 
 @pytest.fixture
@@ -58,3 +59,15 @@ def submit(app, fake):
         )
 
     return submit
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with chromium() as browser:
+        yield browser
+
+
+@pytest.fixture
+def page(browser):
+    with browser.new_context() as context:
+        yield context.new_page()

@@ -2,16 +2,19 @@
 
 import re
 import shutil
+import signal
 import socket
 import sys
 from pathlib import Path
 from urllib.parse import urlsplit
 
 import pytest
+from click import ClickException
 from playwright.sync_api import expect
 
+from sample_app.demo import lifeline
+from tests.shop.forms import press
 from tests.support import Process, wait_for
-from tests.support.browser import chromium
 
 ROOT = Path(__file__).parents[2]
 
@@ -35,12 +38,6 @@ def start_demo(tmp_path, cli):
         return process
 
     return start_demo
-
-
-@pytest.fixture
-def page():
-    with chromium() as browser:
-        yield browser.new_page()
 
 
 def address_of(demo):
@@ -97,7 +94,18 @@ def test_the_panel_breaks_things_and_each_invoice_still_arrives(start_demo, page
     order(page)
     expect(timeline).to_contain_text(re.compile("Sent.*The customer waited", re.S))
 
+    steps = page.locator("#payment-steps")
+    page.get_by_role("button", name="Skip the 14 days").click()
+    expect(steps).to_contain_text(re.compile("Not paid in time.*Reminder.*Still waiting", re.S))
+    page.get_by_role("link", name="See its payment").click()
+    press(page, "Mark paid")
+    page.locator("#orders td a").click()
+    expect(steps).to_contain_text(re.compile("Paid late.*Thanks queued", re.S))
+
     page.get_by_role("link", name="Inbox").click()
+    expect(page.get_by_role("link", name=re.compile("is due|Thank you for paying"))).to_have_count(
+        2
+    )
     invoices = page.get_by_role("link", name="Your invoice")
     expect(invoices).to_have_count(4)
     expect(page.get_by_text("Same Message-ID again")).to_have_count(1)
@@ -128,6 +136,22 @@ def test_it_outlives_a_restart_and_ctrl_c_stops_all_of_it(start_demo, cli):
     assert "Traceback" not in demo.output
     with pytest.raises(ConnectionRefusedError):
         socket.create_connection(("127.0.0.1", port))
+
+
+def test_a_killed_demo_leaves_no_process_behind(start_demo):
+    killed = start_demo()
+    address_of(killed)
+
+    killed.send_signal(signal.SIGKILL)
+
+    address_of(start_demo())
+    wait_for(lambda: not killed.descendants())
+
+
+def test_two_demos_cannot_share_their_data(tmp_path, monkeypatch):
+    monkeypatch.setattr(lifeline, "LOCK_PATIENCE", 0.2)
+    with lifeline.lock_data_folder(tmp_path), pytest.raises(ClickException, match="DEMO_DIR"):
+        lifeline.lock_data_folder(tmp_path)
 
 
 def test_a_port_in_use_is_named(start_demo):

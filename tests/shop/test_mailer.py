@@ -4,8 +4,12 @@ import subprocess
 
 import pytest
 
+from sample_app.jobs import SendInvoice
+from sample_app.listeners import SendOrderConfirmation
 from sample_app.mailer import mail_customer
 from sample_app.models import Order, utcnow
+from tests.mail.server import FussyServer
+from tests.shop.orders import all_orders
 from tests.shop.smtp import SmtpServer
 
 
@@ -79,3 +83,32 @@ def test_mail_goes_only_to_a_trusted_certificate(make_app, tmp_path, monkeypatch
         send(app)
 
     assert len(smtp.mails) == 1
+
+
+class TestRefusals:
+    @pytest.fixture
+    def smtp(self):
+        with FussyServer() as server:
+            yield server
+
+    def test_the_confirmation_outlasts_an_outage_as_the_invoice_does(self, submit, fake, smtp):
+        smtp.refusals["MAIL"] = ["421 Come back later"] * 2 * (SendInvoice.tries - 1)
+        submit()
+        fake.drain()
+        assert len(smtp.mails) == 2
+        assert SendOrderConfirmation.backoff == SendInvoice.backoff
+
+    def test_a_permanent_refusal_shows_in_the_office_at_once(self, app, submit, fake, smtp):
+        app.config["OFFICE_IS_OPEN"] = True
+        smtp.refusals["ann@example.com"] = ["550 No such user"] * 3
+        submit()
+        fake.drain()
+
+        assert [job.attempts for job in fake.failed] == [1, 1]
+        page = app.test_client().get("/office/").text
+        assert "Needs review" in page
+        assert "Sending the confirmation failed" in page
+        assert page.count("550 No such user") == 2
+
+        fake.time_out_waits()
+        assert "is due” failed" in all_orders()[0].mail_problem

@@ -73,6 +73,8 @@ def test_a_quantity_is_read_however_it_is_typed(submit, typed):
         pytest.param("name", "a" * 10_000, "100 characters", id="long name"),
         ("name", "Ann\x00", "control characters"),
         ("name", "  ", "your name"),
+        ("name", "\u200b\u200c \u2060\ufeff", "your name"),
+        ("name", "\u3164\u2800\ufe0f\u0301", "your name"),
         ("email", "ann@", "after the @-sign"),
         ("email", "ann@example.com, bob@example.com", "one email address"),
         ("email", "zoë@example.com", "before the @-sign"),
@@ -102,6 +104,12 @@ def test_a_form_that_cannot_be_taken_says_why(submit, fake, answers, message):
     assert message in page
     assert 'value="Ann Lee"' in page
     fake.assert_nothing_dispatched()
+
+
+def test_an_invisible_address_is_refused_and_a_joiner_in_a_name_is_kept(submit):
+    assert "where the tea goes" in submit(address="\u200f\r\n\u3164").text
+    submit(name="علی\u200cرضا")
+    assert the_order().name == "علی\u200cرضا"
 
 
 def test_a_long_invoice_numbers_its_pages(submit):

@@ -13,7 +13,7 @@ from sample_app.jobs import SendInvoice
 from sample_app.models import Order
 from tests.shop.running import RunningShop
 from tests.shop.smtp import pages_of, pdf_of
-from tests.support import free_port, wait_for
+from tests.support import wait_for
 
 
 @pytest.fixture(scope="module")
@@ -123,19 +123,6 @@ def test_an_order_placed_while_redis_is_down_gets_its_invoice(shops):
     shop.wait_until_sent(page)
 
     assert len(invoices_for(shop, form)) == 1
-
-
-def test_the_back_office_says_when_redis_is_down(make_app):
-    nothing_there = f"redis://127.0.0.1:{free_port()}/0"
-    app = make_app(QUEUE_CONNECTION="redis", QUEUE_REDIS_URL=nothing_there, OFFICE_IS_OPEN=True)
-    client = app.test_client()
-    with client.session_transaction() as session:
-        session["report_job"] = "asked for earlier"
-
-    response = client.get("/office/")
-
-    assert response.status_code == 503
-    assert "Redis" in response.text
 
 
 def test_twenty_invoices_load_weasyprint_once_and_only_in_the_workers_child(shops):

@@ -1,14 +1,29 @@
-import { refresh } from "/static/live.js";
+import { readPage, refresh } from "/static/live.js";
+
+const notices = document.getElementById("notices");
+
+function showProblem(text) {
+  const notice = Object.assign(document.createElement("p"), { className: "notice bad", textContent: text });
+  notices.replaceChildren(notice);
+}
+
+function showAnswer(page) {
+  const error = page.querySelector("#error");
+  if (error) showProblem([...error.children].map((part) => part.textContent).join(". "));
+  else notices.replaceChildren(...page.getElementById("notices").children);
+}
 
 // In the background, so that flipping a switch keeps a half-filled order form.
 document.getElementById("demo").addEventListener("submit", async (event) => {
   event.preventDefault();
   const { target: form, submitter: button } = event;
-  const request = { method: "POST", body: new FormData(form), redirect: "manual" };
-  const response = await fetch(button.formAction, request);
-  if (response.type !== "opaqueredirect") alert(`That did not work: ${response.statusText}.`);
-  await refresh();
-  document.getElementById(button.id)?.focus();
+  try {
+    const response = await fetch(button.formAction, { method: "POST", body: new FormData(form) });
+    showAnswer(await readPage(response));
+    await refresh();
+  } catch {
+    showProblem("The demo did not answer. Is it still running?");
+  }
 });
 
 setInterval(() => {
