@@ -26,7 +26,7 @@ from flask_queueing.app.runtime import current_runtime
 from tests.support import SERVERS, STORES, QueueCli, fresh_store
 
 from . import chaos_app
-from .chaos_app import CALM, READY, accounts, charges, cut_off_file, db, orders
+from .chaos_app import CALM, READY, accounts, charges, cut_off_file, db, orders, tallies
 
 FAULTS = [
     (verb, victim)
@@ -195,6 +195,8 @@ def audit(runs):
     charged = Counter(db.session.scalars(charges.select()))
     due = Counter(number for number, is_charge in committed.items() if is_charge)
     points = db.session.scalars(sa.select(accounts.c.points)).all()
+    writes = db.session.execute(sa.select(tallies.c.step, tallies.c.writes)).all()
+    unwritten = [name for name, times in writes if times == 0]
     violations = {
         "committed jobs lost": len(committed.keys() - ran.keys()),
         "rolled-back jobs run": len(ran.keys() - committed.keys()),
@@ -202,6 +204,9 @@ def audit(runs):
         "once effects repeated": (charged - due).total(),
         "increments missed": points.count(0),
         "increments repeated": sum(each - 1 for each in points if each > 1),
+        "step writes missed": len(unwritten),
+        "step writes repeated": sum(times - 1 for _, times in writes if times > 1),
+        "events missed": unwritten.count("paid"),
     }
     return len(committed), ran.total() - len(ran), violations | leftovers()
 

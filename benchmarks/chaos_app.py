@@ -18,7 +18,7 @@ import sqlalchemy as sa
 from flask import Flask, current_app
 from flask_sqlalchemy import SQLAlchemy
 
-from flask_queueing import Batch, Chain, Job, Queueing, once, signals
+from flask_queueing import Batch, Chain, Event, Job, Queueing, once, signals, step
 from flask_queueing.errors import StoreUnavailable
 from flask_queueing.middleware import WithoutOverlapping
 
@@ -37,6 +37,12 @@ accounts = db.Table(
     sa.Column("number", sa.BigInteger, primary_key=True, autoincrement=False),
     sa.Column("points", sa.Integer, default=0),
 )
+tallies = db.Table(
+    "tallies",
+    sa.Column("number", sa.BigInteger, primary_key=True, autoincrement=False),
+    sa.Column("step", sa.String(20), primary_key=True),
+    sa.Column("writes", sa.Integer, default=0),
+)
 runs = None  # a file of the numbers that have run, outside every transaction
 
 
@@ -46,6 +52,7 @@ class Plain(Job):
     tries = 100
     backoff = 0.2
     timeout = 20
+    tallied = ()  # the writes of its steps, each of which must happen once
 
     def handle(self):
         os.write(runs, array("q", [self.number]))
@@ -88,7 +95,69 @@ class Flaky(Plain):
         super().handle()
 
 
-MIX = {Plain: 62, Increment: 24, Charge: 6, Unique: 4, Delayed: 2, Exclusive: 1, Flaky: 1}
+class Paid(Event):
+    number: int
+
+    def wait_key(self):
+        return self.number
+
+
+class Pay(Plain):
+    def handle(self):
+        Paid(self.number).dispatch()
+
+
+class Pack(Plain):
+    def handle(self):
+        tally(self.number, "packed")
+
+
+class Saga(Plain):
+    """An even one is paid with its dispatch. For an odd one, the payment races with the wait."""
+
+    tallied = ("reserved", "paid", "packed", "shipped")
+
+    def handle(self):
+        step.run("reserve", self.reserve)
+        step.wait_for("payment", Paid, key=self.number)
+        step.run("book", lambda: tally(self.number, "paid"))
+        step.sleep("cool off", 0.1)
+        step.gather("pack", [Pack(self.number)])
+        step.run("ship", lambda: tally(self.number, "shipped"))
+
+    def reserve(self):
+        super().handle()
+        tally(self.number, "reserved")
+        if self.number % 2:
+            Pay(self.number).dispatch()
+
+
+class Loop(Plain):
+    tallied = tuple(f"row {position}" for position in range(60))
+
+    def handle(self):
+        super().handle()
+        for row in step.each("rows", self.tallied, size=7):
+            tally(self.number, row)
+
+
+# Each kind of job, with its share in a thousand.
+MIX = {
+    Plain: 605,
+    Increment: 240,
+    Charge: 60,
+    Unique: 40,
+    Delayed: 20,
+    Exclusive: 10,
+    Flaky: 10,
+    Saga: 10,
+    Loop: 5,
+}
+
+
+def tally(number, name):
+    mine = tallies.update().where(tallies.c.number == number, tallies.c.step == name)
+    db.session.execute(mine.values(writes=tallies.c.writes + 1))
 
 
 def cut_off_file(runs_file, supervisor_pid):
@@ -167,9 +236,14 @@ def place(dice, numbers):
     db.session.execute(orders.insert(), rows)
     if opened := [{"number": job.number} for job in jobs if isinstance(job, Increment)]:
         db.session.execute(accounts.insert(), opened)
+    if due := [{"number": job.number, "step": name} for job in jobs for name in job.tallied]:
+        db.session.execute(tallies.insert(), due)
     if (roll := dice.random()) < 0.03:
         Chain(*jobs).dispatch()
     elif roll < 0.08:
         Batch(jobs[1:], then=jobs[0]).dispatch()
     else:
         queue.dispatch_many(jobs)
+    for job in jobs:
+        if isinstance(job, Saga) and job.number % 2 == 0:
+            Paid(job.number).dispatch()

@@ -9,13 +9,14 @@ from .jobs.events import Event, Listener, QueuedListener
 from .jobs.flows import Batch, Chain
 from .jobs.functions import job
 from .jobs.handle import Handle
-from .jobs.info import BatchInfo, JobInfo
+from .jobs.info import BatchInfo, ChainInfo, JobInfo, StepInfo
 from .steps.api import step
 
 __all__ = [
     "Batch",
     "BatchInfo",
     "Chain",
+    "ChainInfo",
     "Event",
     "Handle",
     "Job",
@@ -25,6 +26,7 @@ __all__ = [
     "PruneOnceKeys",
     "QueuedListener",
     "Queueing",
+    "StepInfo",
     "current_job",
     "errors",
     "job",

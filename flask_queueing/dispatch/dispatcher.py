@@ -128,7 +128,8 @@ class Dispatcher:
         """A job may wait on any connection that is in use, so each of them gets the event."""
         runtime = self._runtime
         # Any job may come to wait for it, so an app that has encrypted jobs encrypts it.
-        sealed = any(spec.options.encrypted for spec in job_specs(runtime))
+        has_key = bool(runtime.app.secret_key)  # Without one, none of them can be dispatched.
+        sealed = has_key and any(spec.options.encrypted for spec in job_specs(runtime))
         for connection in map(runtime.connections.get, connections_in_use(runtime)):
             drafted = EventDraft(runtime, event, sealed=sealed)
             self._dispatch(

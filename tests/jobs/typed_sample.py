@@ -3,7 +3,7 @@
 from dataclasses import field
 from datetime import timedelta
 
-from flask_queueing import Batch, Chain, Event, Job, Listener, QueuedListener, job
+from flask_queueing import Batch, Chain, Event, Job, Listener, QueuedListener, job, step
 from flask_queueing.jobs.base import Middleware
 from flask_queueing.middleware import RateLimited, WithoutOverlapping
 
@@ -77,3 +77,18 @@ def calls() -> int:
     resize.bind("a", queue="images")  # wrong
     Chain(Send)  # wrong
     return resize("a")
+
+
+async def fetch() -> str:
+    return "page"
+
+
+async def steps() -> tuple[int, str, int, list[str]]:
+    count = step.run("count", lambda: 3, undo=Send(1))
+    page = await step.run("fetch", fetch)
+    placed = step.wait_for("placed", Placed, key=1)
+    print(step.wait_for("late", Placed, key=1, timeout=60).number)  # wrong
+    step.run("called already", 3)  # wrong
+    step.sleep("nap", "an hour")  # wrong
+    step.gather("classes", [Send])  # wrong
+    return count, page, placed.number, list(step.each("letters", ["a", "b"]))

@@ -3,7 +3,7 @@ from array import array
 import pytest
 
 from benchmarks import chaos
-from benchmarks.chaos_app import Unique, accounts, charges, db, orders
+from benchmarks.chaos_app import Unique, accounts, charges, db, orders, tallies
 
 
 def test_the_ledger_balances_after_every_kind_of_fault():
@@ -20,6 +20,7 @@ def test_the_audit_finds_each_kind_of_violation(store, tmp_path):
         db.session.execute(orders.insert().values([(1, False), (2, True), (3, True)]))
         db.session.execute(charges.insert().values([(3,), (3,)]))
         db.session.execute(accounts.insert().values([(1, 0), (2, 1), (3, 2)]))
+        db.session.execute(tallies.insert().values([(1, "paid", 0), (2, "paid", 1), (3, "x", 2)]))
         Unique(1).dispatch()
         db.session.commit()
         committed, redelivered, violations = chaos.audit(runs)
