@@ -12,7 +12,7 @@ from importlib.metadata import distributions
 from tests.support import STORES
 
 from .report import Run
-from .sections import commands, comparison, dashboard, fairness, features, footprint, orders
+from .sections import commands, comparison, dashboard, fairness, features, footprint, orders, steps
 
 GROUPS = {
     "peers": [
@@ -25,6 +25,7 @@ GROUPS = {
     ],
     "backlog": [footprint.waiting, footprint.delayed, footprint.failed],
     "dashboard": [dashboard.pages, dashboard.metrics],
+    "steps": [steps.checkpoints, steps.loop, steps.sleepers],
     "wide": [features.features, commands.commands, fairness.fairness],
 }
 SECTIONS = {section.__name__: section for group in GROUPS.values() for section in group}

@@ -9,6 +9,8 @@ from pathlib import Path
 
 VARIABLE = "BENCHMARK_BOARD"
 SLOTS = 4_000_000
+# A long job stamps its stages in these slots, which are out of the way of the numbered jobs.
+BEGAN, TENTH, PAUSED, RESUMED, ENDED = range(3_900_000, 3_900_005)
 
 
 class Board:
