@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, nullcontext
 from datetime import tzinfo
+from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from flask import Blueprint, Flask, has_app_context
@@ -88,6 +89,9 @@ class Queueing:
         self._registered.note_app(app)
         app.cli.add_command(commands)
         watch_transactions(runtime, dispatcher)
+        if find_spec("flask_mail") and find_spec("idna"):
+            # A worker must know SendMail, though only the web process may have imported it.
+            from . import mail  # noqa: F401
         discovery.import_all(modules)
         runtime.subscriptions.all()
 
