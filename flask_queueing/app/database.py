@@ -1,69 +1,75 @@
-"""The app's own database. This is the only module that knows it comes from Flask-SQLAlchemy."""
+"""The app's own database, as the queue sees it. `styles/` has one class for each kind of app."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, cast
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+from typing import Any
 
 import sqlalchemy as sa
-from flask_sqlalchemy.session import Session as FlaskSession
-from sqlalchemy.orm import Session, scoped_session
+from flask import Flask
+from sqlalchemy.orm import Session, registry
 
 from .models import AppModels
 
-if TYPE_CHECKING:
-    from flask_sqlalchemy import SQLAlchemy
+
+@dataclass(frozen=True)
+class Engines:
+    """The default engine, which has the queue's tables, and each further one under its name."""
+
+    default: sa.Engine
+    binds: dict[str, sa.Engine]
 
 
-class AppDatabase:
-    """One app's engines, models and sessions. Create it inside that app's context.
+class AppDatabase(ABC):
+    """One app's engines, models and sessions."""
 
-    Tests replace `db.session` and the entries of `db.engines`, so both are looked up at each use.
-    """
+    url_setting: str  # where the app says which database it uses, for messages
+    # The app itself binds and closes the session, and may arrange for either after `init_app`.
+    is_managed_by_hand = False
+    shares_metadata = True  # The queue's tables are on the app's metadata.
 
-    def __init__(self, db: "SQLAlchemy") -> None:
-        self._db = db
-        self._original_sessions: scoped_session[Any] = db.session
-        self._current_binds = db.engines
-        self.engine: sa.Engine = db.engine
-        self.binds = {key: engine for key, engine in db.engines.items() if key is not None}
-        self.other_engines = list(self.binds.values())
-        self.models = AppModels(cast(Any, db.Model).registry, self.session)
+    def __init__(self, mapped: registry | None) -> None:
+        self.models = AppModels(mapped, self.session)
 
-    @property
-    def _sessions(self) -> scoped_session[Any]:
-        current: object = self._db.session  # A test may have put a mock there.
-        return current if isinstance(current, scoped_session) else self._original_sessions
+    @abstractmethod
+    def engines(self) -> Engines:
+        """The same object each time, until the app binds its session to another engine."""
 
-    def metadata(self, bind: str | None = None) -> sa.MetaData:
-        return self._db.metadatas[bind]
+    @abstractmethod
+    def metadata(self, bind: str | None = None) -> sa.MetaData: ...
 
+    @abstractmethod
     def session(self) -> Session:
-        """This app context's session, which is made on first use."""
-        session: Session = self._sessions()
-        return session
+        """The current session, which is made on first use."""
 
-    def existing_session(self) -> Session | None:
-        return self.session() if self._sessions.registry.has() else None
+    @abstractmethod
+    def existing_session(self) -> Session | None: ...
 
+    @abstractmethod
     def test_connection(self, bind: str | None = None) -> sa.Connection | None:
         """The connection whose transaction a fixture has wrapped the current test in, if any."""
-        found: object = self._current_binds.get(bind)
-        if bind is None and not isinstance(found, sa.Connection):
-            factory = self._sessions.session_factory
-            # Flask-SQLAlchemy's own sessions ignore the `bind` that they are made with.
-            if factory.kw.get("bind") and factory.class_.get_bind is not FlaskSession.get_bind:
-                found = factory.kw["bind"]
-        return found if isinstance(found, sa.Connection) and found.in_transaction() else None
 
-    @contextmanager
-    def session_set_aside(self) -> Iterator[None]:
-        """A test's `db.session` may be one for all app contexts. Jobs must not close that one."""
-        registry, session = self._sessions.registry, self.existing_session()
-        if session is None:
-            yield
-            return
-        registry.clear()
-        try:
-            yield
-        finally:
-            registry.set(session)
+    @property
+    def is_bound(self) -> bool:
+        """Whether `engines` has an answer yet."""
+        return True
+
+    @property
+    def engine(self) -> sa.Engine:
+        return self.engines().default
+
+    @property
+    def binds(self) -> dict[str, sa.Engine]:
+        return self.engines().binds
+
+    @property
+    def other_engines(self) -> list[sa.Engine]:
+        return list(self.binds.values())
+
+    def prepare_for_jobs(self, app: Flask, run_coroutine: Callable[[Any], Any]) -> None:  # noqa: B027
+        """See to it that each attempt's app context has a session of its own, and closes it."""
+
+    def session_set_aside(self) -> AbstractContextManager[None]:
+        """Around jobs that run in the caller's thread, and must not get the caller's session."""
+        return nullcontext()

@@ -18,20 +18,26 @@ class AppModels:
     They are loaded through the app's session, so the filters that the app has put on it apply.
     """
 
-    def __init__(self, mapped: registry, session: Callable[[], Session]) -> None:
+    def __init__(self, mapped: registry | None, session: Callable[[], Session]) -> None:
         self._registry = mapped
         self._session = session
 
     def mappers(self) -> Iterable[Mapper[Any]]:
         """They come in the same order in every process."""
-        return sorted(self._registry.mappers, key=lambda mapper: mapper.local_table.description)
+        mappers = self._registry.mappers if self._registry else frozenset()
+        return sorted(mappers, key=lambda mapper: mapper.local_table.description)
 
     def is_in_other_database(self, state: InstanceState[Any]) -> bool:
         """Whether a model of another registry is from a database where a job would not look."""
         if state.mapper.registry is self._registry or state.session is None:
             return False
-        its_own, ours = state.session.get_bind(state.mapper), self._session().get_bind(state.mapper)
-        return _database_of(its_own) != _database_of(ours)
+        if state.session is (session := self._session()):
+            return False
+        try:
+            ours = session.get_bind(state.mapper)
+        except sa.exc.UnboundExecutionError:
+            return True
+        return _database_of(state.session.get_bind(state.mapper)) != _database_of(ours)
 
     def load(self, cls: type, key: Key) -> object | None:
         """One model, or None if it is gone."""

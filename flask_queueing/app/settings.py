@@ -5,9 +5,14 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields
 from typing import Any, Self
 
+import sqlalchemy as sa
+
 from ..errors import ConfigurationError, checked
 from ..jobs.options import connection_name
 from ..support import units
+from .database_url import parse as parse_database_url
+
+_REDIS_SCHEMES = ("redis", "rediss", "unix", "redis+sentinel", "rediss+sentinel")
 
 
 def _switch(value: object) -> bool:
@@ -19,9 +24,9 @@ def _switch(value: object) -> bool:
 
 def _redis_url(value: object) -> str:
     scheme, separator, rest = str(value).strip().partition("://")
-    if scheme.lower() not in ("redis", "rediss", "unix") or not separator:
+    if scheme.lower() not in _REDIS_SCHEMES or not separator:
         # The value stays out of the message, because it may hold a password.
-        raise ValueError("it must start with redis://, rediss:// or unix://")
+        raise ValueError("it must start with redis://, rediss://, redis+sentinel:// or unix://")
     return f"{scheme.lower()}://{rest}"
 
 
@@ -40,8 +45,8 @@ def _share(value: object) -> float:
     return share
 
 
-def _setting(default: Any, parse: Callable[[Any], Any]) -> Any:
-    return field(default=default, metadata={"parse": parse})
+def _setting(default: Any, parse: Callable[[Any], Any], *, is_secret: bool = False) -> Any:
+    return field(default=default, repr=not is_secret, metadata={"parse": parse})
 
 
 @dataclass(frozen=True)
@@ -49,7 +54,8 @@ class Settings:
     """Each field is the setting `QUEUE_<FIELD>`."""
 
     connection: str = _setting("database", connection_name)
-    redis_url: str | None = _setting(None, _redis_url)
+    redis_url: str | None = _setting(None, _redis_url, is_secret=True)
+    database_url: sa.URL | None = _setting(None, parse_database_url, is_secret=True)  # noqa: RUF009
     after_commit: bool = _setting(True, _switch)
     outbox: bool = _setting(True, _switch)
     retry_after: float = _setting(10.0, units.positive_seconds)

@@ -31,7 +31,7 @@ class _Group(AppGroup):
             cause = first_line(error).rstrip(".")
             raise click.ClickException(
                 f"The app cannot use its database ({printable(cause)}). "
-                "Check that it is running, and check SQLALCHEMY_DATABASE_URI."
+                "Check that it is running, and check SQLALCHEMY_DATABASE_URI or its equivalent."
             ) from error
 
 

@@ -3,6 +3,7 @@
 import click
 
 from ..app.runtime import current_runtime
+from ..dispatch.outbox_checks import unknown_to_alembic
 from ..drivers.sql import schema
 from ..drivers.sql.binds import BindDriver, BindState
 from ..errors import QueueError
@@ -16,16 +17,21 @@ _CLASS = Parsed("name", scaffold.class_name_from)
 @commands.command()
 def migrate() -> None:
     """Create or upgrade the queue's tables."""
-    connections = current_runtime().connections
-    if (tables := connections.app_tables or connections.get().tables) is None:
+    runtime = current_runtime()
+    connections = runtime.connections
+    if not (stores := connections.sql_stores()):
         say("This app's queue needs no tables.")
-    elif created := schema.migrate(tables):
-        say(f"Created {', '.join(created)} in {tables.address}.")
-    else:
-        say("The queue's tables are up to date.")
+    for tables in stores:
+        if created := schema.migrate(tables):
+            say(f"Created {', '.join(created)} in {tables.address}.")
+        else:
+            place = f" in {tables.address}" if len(stores) > 1 else ""
+            say(f"The queue's tables{place} are up to date.")
     if connections.databases is not None:
         for bind in connections.databases.binds:
             say(_migrate_bind(bind))
+    for risk in [*connections.jobs_left_behind(), *unknown_to_alembic(runtime)]:
+        say(f"{risk.problem} {risk.fix}", "yellow")
 
 
 def _migrate_bind(bind: BindDriver) -> str:

@@ -27,7 +27,9 @@ def once(key: object) -> bool:
     runtime = current_runtime()
     database, tables = runtime.database, runtime.connections.app_tables
     if database is None or tables is None:
-        raise ConfigurationError("once() needs the app's database. Use Queueing(app, db).")
+        raise ConfigurationError(
+            "once() needs the app's database. Use Queueing(app, db) or Queueing(app, session=...)."
+        )
     name, session = digest(key), database.session()
     followed = transaction.follow_session(session)
     bind = database.test_connection() or database.engine

@@ -1,8 +1,9 @@
 """The outbox: plans that wait in the app's own transaction until they can reach their store.
 
-That is the way for jobs on Redis, for jobs whose data is in another bind, and for unique jobs on a
-database server. The dispatcher forwards an entry right after the commit. If it cannot, or dies, a
-worker does. The store keeps a receipt for each entry, so forwarding one twice queues it once.
+That is the way for jobs on Redis or at `QUEUE_DATABASE_URL`, for jobs whose data is in another
+bind, and for unique jobs on a database server. The dispatcher forwards an entry right after the
+commit. If it cannot, or dies, a worker does. The store keeps a receipt for each entry, so
+forwarding one twice queues it once.
 """
 
 import base64
@@ -34,6 +35,7 @@ log = logging.getLogger("flask_queueing")
 
 PREFIX = "outbox:"  # of the entries for Redis
 SQL_PREFIX = "sql-outbox:"  # of the entries for the default bind's own queue
+OWN_DATABASE_PREFIX = "db-outbox:"  # of the entries for `QUEUE_DATABASE_URL`
 _BESIDE_ITS_STORE = ":local"  # Such an entry goes as its jobs are stored, and needs no receipt.
 _DAMAGED = "damaged-outbox:"
 _RECEIPT_TTL = 30 * 86400  # while its entry may still be in the outbox
@@ -59,9 +61,9 @@ class Outbox:
         assert connection.outbox_tables is not None
         self._databases = connection.outbox_tables
         self._store = connection.driver
-        self._prefix = PREFIX if connection.relays_elsewhere else SQL_PREFIX
+        self._prefix = prefix_for(connection)
         # On SQL, a receipt is in a table that can hold entries too.
-        self._receipt_prefix = "" if connection.relays_elsewhere else "forwarded:"
+        self._receipt_prefix = "" if self._prefix == PREFIX else "forwarded:"
         self._removed: deque[str] = deque()  # Their receipts are shortened with the next forward.
 
     def put(self, plans: Sequence[Plan], places: Sequence[Place] = (), databases: int = 1) -> str:
@@ -152,6 +154,13 @@ class Outbox:
             except (msgspec.DecodeError, ValueError, zlib.error):
                 _set_aside(tables, key, raw)
         return entries
+
+
+def prefix_for(connection: Connection) -> str:
+    """Each store has its own, so that no worker takes an entry to the wrong one."""
+    if not connection.relays_elsewhere:
+        return SQL_PREFIX
+    return OWN_DATABASE_PREFIX if isinstance(connection.driver, SqlDriver) else PREFIX
 
 
 def oldest_entry_time(database: SqlDriver, prefix: str = PREFIX) -> float | None:

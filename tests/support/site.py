@@ -28,6 +28,7 @@ from flask_queueing.rules.spent_logs import delete_spent_logs
 from flask_queueing.support.ids import new_id
 
 from .stores import STORES
+from .styles import CLASSIC, set_up_style
 from .waiting import PATIENCE, wait_for
 
 db = SQLAlchemy()
@@ -110,13 +111,17 @@ def at_once(count, work):
 
 
 class Site:
-    def __init__(self, settings, db=db, **flask_options):
+    def __init__(self, settings, db=db, *, style=CLASSIC, patch=None, **flask_options):
+        """In another `style`, `patch` has `db.session` and `db.engine` lead to the app's."""
         self.app = Flask(__name__, **flask_options)
         self.app.config.update({"SECRET_KEY": "first key", "QUEUE_DISCOVER": []} | settings)
         self.db = db
-        if db:
-            db.init_app(self.app)
-        self.queue = Queueing(self.app, db)
+        if style != CLASSIC:
+            self.queue = set_up_style(style, self.app, db, patch)
+        else:
+            if db:
+                db.init_app(self.app)
+            self.queue = Queueing(self.app, db)
         self.runtime = self.app.extensions[EXTENSION]
         self.defaults = Defaults()
 

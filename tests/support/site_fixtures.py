@@ -1,5 +1,6 @@
 """Fixtures for `site.py`. A test module asks for them with `pytest_plugins`."""
 
+import os
 from contextlib import ExitStack
 from functools import cache
 
@@ -9,6 +10,37 @@ from flask_queueing import signals
 
 from .site import Site, db, ran
 from .stores import fresh_store
+from .styles import CLASSIC, LITE, PLAIN, STYLES
+
+# These run in each style of app. To save time, two of the styles get only some of the stores,
+# unless TEST_EVERY_STYLE is set.
+IN_EACH_STYLE = {
+    "dispatch/test_once.py",
+    "dispatch/test_transaction.py",
+    "attempts/test_exactly_once.py",
+}
+STORES_OF = {LITE: ("sqlite",), PLAIN: ("sqlite", "postgresql")}
+
+
+def pytest_generate_tests(metafunc):
+    name = "/".join(metafunc.definition.path.parts[-2:])
+    if name in IN_EACH_STYLE and "style" in metafunc.fixturenames:
+        metafunc.parametrize("style", STYLES)
+
+
+def pytest_collection_modifyitems(items):
+    def is_wanted(item):
+        chosen = item.callspec.params if hasattr(item, "callspec") else {}
+        stores = STORES_OF.get(chosen.get("style")) if "make_site" in item.fixturenames else None
+        return stores is None or chosen.get("site", "sqlite") in stores
+
+    if not os.environ.get("TEST_EVERY_STYLE"):
+        items[:] = filter(is_wanted, items)
+
+
+@pytest.fixture
+def style():
+    return CLASSIC
 
 
 @pytest.fixture(scope="session")
@@ -30,10 +62,11 @@ def site_store(shared_server, tmp_path_factory):
 
 
 @pytest.fixture
-def make_site(site_store):
+def make_site(site_store, style):
     """`make_site("redis", QUEUE_OUTBOX=False)`: an empty `Site`, inside its app context."""
     ran.clear()
     with ExitStack() as stack:
+        patch = stack.enter_context(pytest.MonkeyPatch.context())
 
         @cache
         def redis_url():
@@ -47,7 +80,7 @@ def make_site(site_store):
 
         def make(store="sqlite", **settings):
             redis = {"QUEUE_REDIS_URL": redis_url()} if store == "redis" else {}
-            site = Site(site_store(store).settings | redis | settings)
+            site = Site(site_store(store).settings | redis | settings, style=style, patch=patch)
             site.store = store
             stack.callback(site.close)
             stack.enter_context(site.app.app_context())

@@ -26,6 +26,7 @@ class FollowedSession(Followed):
         self._commits_begun = 0  # of savepoints, and of the transaction itself
         self._ending = Ending.CLOSE  # of the innermost transaction, as far as we have heard
         self._is_rolling_back = False
+        self._is_begun_by_us = False
         # For each connection, the transaction of another session that was using it already.
         self._displaced: dict[sa.Connection, FollowedSession | None] = {}
 
@@ -52,14 +53,19 @@ class FollowedSession(Followed):
         if self.writes.uncommitted or self._is_in_the_savepoint_of_a_fixture():
             return self.writes.uncommitted
         is_explicit = transaction.origin is not SessionTransactionOrigin.AUTOBEGIN
-        return is_explicit or bool(self._savepoints)
+        return (is_explicit and not self._is_begun_by_us) or bool(self._savepoints)
 
     def connections_with_writes(self) -> list[sa.Connection]:
         return list(self.writes.written_to())
 
     def begin(self) -> None:
-        if not self.session.in_transaction():
+        if self.session.in_transaction():
+            return
+        try:
             self.session.connection()
+        except sa.exc.UnboundExecutionError:  # It has `binds`, and no default among them.
+            self._is_begun_by_us = True
+            self.session.begin()
 
     def defer(self, handler: CommitHandler, item: Deferred, *, is_staged: bool = False) -> None:
         super().defer(handler, item, is_staged=is_staged)

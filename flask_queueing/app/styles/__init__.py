@@ -1,0 +1,1 @@
+"""The ways in which an app can use SQLAlchemy. Each file adapts one of them to `AppDatabase`."""
