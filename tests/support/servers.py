@@ -148,6 +148,24 @@ class Redis(Server):
         yield url
 
 
+class Sentinel(Server):
+    """Watches a `Redis` under the name `jobs`. Each of `settings` is one more line of its file."""
+
+    ready_message = "+monitor master"
+    user = None
+
+    def __init__(self, master_port, *settings, quorum=1):
+        super().__init__()
+        self._settings = [f"sentinel monitor jobs 127.0.0.1 {master_port} {quorum}", *settings]
+
+    def _install(self):
+        lines = ["bind 127.0.0.1", f"port {self.port}", *self._settings, ""]
+        (self.folder / "sentinel.conf").write_text("\n".join(lines))
+
+    def _command(self):
+        return [find_program(Redis.program), self.folder / "sentinel.conf", "--sentinel"]
+
+
 class PostgreSQL(Server):
     stop_signal = signal.SIGINT  # After SIGTERM it would wait for its clients to leave.
 

@@ -13,8 +13,8 @@ import msgspec
 import redis
 from rq.defaults import RQ_KEY_PREFIX
 
-from ...errors import QueueError, StoreUnreachable
-from . import refusals
+from ...errors import QueueError, StoreUnavailable
+from . import refusals, sentinel
 from .url import address_of, client_for
 
 CHUNK = 1000  # Lua unpacks some 8,000 values at most.
@@ -37,8 +37,9 @@ class Link:
     """Runs scripts and commands on one Redis server, and translates its errors."""
 
     def __init__(self, url: str) -> None:
-        self.redis = client_for(url)
-        self.address = address_of(url)
+        self._master = sentinel.Master(url) if sentinel.is_sentinel_url(url) else None
+        self.redis = self._master.client if self._master else client_for(url)
+        self.address = self._master.address if self._master else address_of(url)
         self._idle: list[tuple[int, Any]] = []  # connections, each with the process that made it
 
     def run(self, name: str, *arguments: object) -> Any:
@@ -52,8 +53,7 @@ class Link:
             except redis.exceptions.NoScriptError:
                 reply = _exchange(connection, b"EVAL", source, b"0", _PREFIX, packed)
         except BaseException as error:
-            connection.disconnect()  # A reply may still be on its way.
-            self.redis.connection_pool.release(connection)
+            self._discard(connection)  # A reply may still be on its way.
             if not isinstance(error, redis.RedisError):
                 raise
             if self._was_too_large(len(packed), error):
@@ -77,6 +77,8 @@ class Link:
     @contextmanager
     def client(self) -> Iterator[Any]:
         """The ordinary client, with its errors translated."""
+        if self._master:
+            self._master.follow()
         try:
             yield self.redis
         except redis.RedisError as error:
@@ -84,24 +86,40 @@ class Link:
 
     def _connection(self) -> Any:
         pool = self.redis.connection_pool
-        with suppress(IndexError):
-            pid, connection = self._idle.pop()
-            if pid == os.getpid():
-                # Something to read on an idle connection is the server hanging up.
-                with suppress(redis.RedisError):
-                    if not connection.can_read():
-                        return connection
-                connection.disconnect()
-                pool.release(connection)
+        if self._master:
+            self._master.follow()
+        while connection := self._take_idle():
+            # Something to read on an idle connection is the server hanging up. And a Sentinel
+            # pool disowns the connections to a former master.
+            with suppress(redis.RedisError):
+                if pool.owns_connection(connection) and not connection.can_read():
+                    return connection
+            self._discard(connection)
         try:
             return pool.get_connection()
         except redis.RedisError as error:
             raise refusals.translate(error, self.address, was_sent=False) from error
 
+    def _take_idle(self) -> Any:
+        """One of this process's idle connections, or None."""
+        with suppress(IndexError):
+            while True:
+                pid, connection = self._idle.pop()
+                if pid == os.getpid():
+                    return connection
+        return None
+
+    def _discard(self, connection: Any) -> None:
+        connection.disconnect()
+        self.redis.connection_pool.release(connection)
+
     def _translate(self, error: redis.RedisError) -> QueueError:
-        translated = refusals.translate(error, self.address)
-        if isinstance(translated, StoreUnreachable):
+        was_refused = sentinel.is_from_demoted_master(error)
+        translated = refusals.translate(error, self.address, was_sent=not was_refused)
+        if isinstance(translated, StoreUnavailable):
             # After a failover, only a new connection finds the new primary under the old name.
+            while connection := self._take_idle():
+                self._discard(connection)
             self.redis.connection_pool.disconnect(inuse_connections=False)
         return translated
 
