@@ -3,9 +3,8 @@
 from datetime import UTC, datetime
 from typing import NamedTuple
 
-from flask_queueing import JobInfo
+from flask_queueing import JobInfo, StepInfo
 from flask_queueing.errors import StoreUnavailable
-from flask_queueing.jobs.info import StepInfo
 
 from ..extensions import queue
 from ..formatting import day
