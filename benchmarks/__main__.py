@@ -12,7 +12,17 @@ from importlib.metadata import distributions
 from tests.support import STORES
 
 from .report import Run
-from .sections import commands, comparison, dashboard, fairness, features, footprint, orders, steps
+from .sections import (
+    commands,
+    comparison,
+    dashboard,
+    fairness,
+    features,
+    footprint,
+    orders,
+    real_work,
+    steps,
+)
 
 GROUPS = {
     "peers": [
@@ -23,6 +33,7 @@ GROUPS = {
         orders.transaction,
         footprint.idle,
     ],
+    "work": [real_work.real_work],
     "backlog": [footprint.waiting, footprint.delayed, footprint.failed],
     "dashboard": [dashboard.pages, dashboard.metrics],
     "steps": [steps.checkpoints, steps.loop, steps.sleepers],
@@ -30,7 +41,8 @@ GROUPS = {
 }
 SECTIONS = {section.__name__: section for group in GROUPS.values() for section in group}
 CHOICES = {"all": [*SECTIONS.values()], **GROUPS, **{name: [s] for name, s in SECTIONS.items()}}
-NAMED_VERSIONS = {*comparison.PEERS, "flask-queueing", "sqlalchemy"}
+PEERS = [*comparison.PEERS, *real_work.FURTHER_PEERS]
+NAMED_VERSIONS = {*PEERS, "flask-queueing", "sqlalchemy"}
 
 
 def one_of(choices):
@@ -66,14 +78,14 @@ def parse_options():
     add("--stores", type=some_of(STORES), default="sqlite,postgresql,redis", help="or mariadb")
     add(
         "--peers",
-        type=some_of([*comparison.PEERS, "none"]),
-        default=",".join(comparison.PEERS),
+        type=some_of([*PEERS, "none"]),
+        default=",".join(PEERS),
         help="none, or some of %(default)s",
     )
     add("--scale", type=positive(float), default=1, help="multiply the numbers of jobs")
     add("--backlog", type=positive(int), default=100_000, help="jobs in the backlog sections")
     add("--repeat", type=positive(int), default=1, help="report the median of this many runs")
-    add("--only", default="", help="the rows of features and commands that hold this text")
+    add("--only", default="", help="the rows of work, features and commands that hold this text")
     options = parser.parse_args()
     options.peers = [name for name in options.peers if name != "none"]
     return options

@@ -20,6 +20,14 @@ def call(function, *args, **options):
     return getattr(queue, function)(*args, **options)
 
 
+def call_in(module, function):
+    return getattr(import_module(module), function)()
+
+
+def has(function):
+    return hasattr(queue, function)
+
+
 def per_second(function, numbers, *args):
     """How fast the module's `function` dispatches."""
     start = time.perf_counter()

@@ -3,6 +3,7 @@ import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 from tests.support import MariaDB, PostgreSQL, QueueCli, Redis, fresh_store, wait_for
@@ -34,8 +35,12 @@ def new_store(name):
 
 
 @contextmanager
-def new_rig(store_name, module=OURS, **env):
-    with new_store(store_name) as (store, folder):
+def new_rig(store_name, module=OURS, data_store=None, **env):
+    """On Redis, the app's data is in SQLite unless `data_store` names another database."""
+    with new_store(store_name) as (store, folder), ExitStack() as stack:
+        if data_store:
+            data, _ = stack.enter_context(new_store(data_store))
+            store = replace(store, database_url=data.database_url)
         # The shop reads DATABASE_URL and the plain names; `benchmarks.app` reads the prefixed ones.
         env |= store.env | store.settings | {"DATABASE_URL": store.database_url}
         env[VARIABLE] = str(folder / "board")

@@ -1,6 +1,6 @@
 import asyncio
 from contextlib import asynccontextmanager
-from functools import cache
+from functools import cache, partial
 
 import asyncpg
 import psycopg
@@ -9,6 +9,7 @@ from pgqueuer import AsyncpgDriver, PgQueuer, Queries, run
 from pgqueuer.db import SyncPsycopgDriver
 from pgqueuer.queries import SyncQueries
 
+from benchmarks.accounts import IN_FLIGHT, call, write
 from benchmarks.app import database_url, work
 
 
@@ -19,6 +20,14 @@ async def worker():
     @queuer.entrypoint("work")
     async def task(job):
         work(int(job.payload))
+
+    @queuer.entrypoint("write")
+    async def write_task(job):
+        write(int(job.payload))
+
+    @queuer.entrypoint("call")
+    async def call_task(job):
+        await call(int(job.payload))
 
     yield queuer
 
@@ -42,6 +51,14 @@ def dispatch(number):
     queries().enqueue("work", b"%d" % number)
 
 
+def queue_many(entrypoint, numbers):
+    count = len(numbers)
+    queries().enqueue([entrypoint] * count, [b"%d" % number for number in numbers], [0] * count)
+
+
+queue_writes = partial(queue_many, "write")
+queue_calls = partial(queue_many, "call")
+
 # What `pgq run` does. That command fails on its own log level with Typer 0.35.
 if __name__ == "__main__":
-    uvloop.run(run(worker))
+    uvloop.run(run(worker, batch_size=100, max_concurrent_tasks=IN_FLIGHT))

@@ -41,7 +41,7 @@ PEERS = {
 
 
 def contenders(run, store):
-    chosen = {name: PEERS[name] for name in run.options.peers if store in PEERS[name].stores}
+    chosen = {n: p for n, p in PEERS.items() if n in run.options.peers and store in p.stores}
     return {"ours": Contender(OURS, (store,), WORK), **chosen}
 
 

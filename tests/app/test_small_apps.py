@@ -1,7 +1,9 @@
 """The smallest app in each style, as the manual shows it, with a real worker."""
 
+import re
 import sqlite3
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 
@@ -18,38 +20,15 @@ class Base(DeclarativeBase):
 
 app = Flask(__name__)
 """
+# The manual marks these blocks `py`, because each makes a queue of its own.
+MANUAL = (Path(__file__).parents[2] / "docs/databases.md").read_text()
+FLASK_SQLALCHEMY, LITE, PLAIN = re.findall(r"```py\n(.*?)```", MANUAL, re.DOTALL)
 SET_UPS = {
-    "flask-sqlalchemy": """
-from flask_sqlalchemy import SQLAlchemy
-
-db = SQLAlchemy(model_class=Base)
-queue = Queueing()
-
-app.config["SQLALCHEMY_DATABASE_URI"] = "sqlite:///app.sqlite3"
-db.init_app(app)
-queue.init_app(app, db)
-""",
-    "lite": """
-from flask_sqlalchemy_lite import SQLAlchemy
-
-app.config["SQLALCHEMY_ENGINES"] = {"default": "sqlite:///app.sqlite3"}
-db = SQLAlchemy(app)
-queue = Queueing(app, db, models=Base)
-""",
-    "plain, with the queue elsewhere": """
-from sqlalchemy import create_engine
-from sqlalchemy.orm import scoped_session, sessionmaker
-
-engine = create_engine("sqlite:///app.sqlite3")
-db_session = scoped_session(sessionmaker(engine))
-app.config["QUEUE_DATABASE_URL"] = "sqlite:///jobs.sqlite3"
-queue = Queueing(app, session=db_session, models=Base)
-
-
-@app.teardown_appcontext
-def remove_session(error):
-    db_session.remove()
-""",
+    "flask-sqlalchemy": FLASK_SQLALCHEMY,
+    "lite": LITE,
+    "plain, with the queue elsewhere": (
+        f'app.config["QUEUE_DATABASE_URL"] = "sqlite:///jobs.sqlite3"\n{PLAIN}'
+    ),
 }
 THE_REST = """
 

@@ -1,0 +1,86 @@
+"""Ours beside the other queues on jobs that do something: the same code, and one worker each."""
+
+from functools import partial
+from typing import NamedTuple
+
+from benchmarks import producer
+from benchmarks.report import print_table
+from benchmarks.rig import WORK, new_rig
+
+from .comparison import PEERS, Contender, peer
+
+EVERY_STORE = ("sqlite", "postgresql", "redis", "mariadb")
+OURS = Contender("benchmarks.ours_at_work", EVERY_STORE, WORK)
+BARE_LOOP = Contender("benchmarks.accounts", EVERY_STORE, "python -m benchmarks.accounts")
+FURTHER_PEERS = {
+    "dbos": peer("dbos", ("sqlite", "postgresql"), "python -m {}"),
+    "saq": peer("saq", ("redis",), "python -m {}"),
+    "taskiq": peer(
+        "taskiq",
+        ("redis",),
+        "taskiq worker {}:broker --workers 1 --max-async-tasks 2000 --max-prefetch 2000 "
+        "--log-level WARNING",
+    ),
+}
+
+
+class Workload(NamedTuple):
+    title: str
+    queue: str  # the function that queues it. A module without one runs the jobs by itself.
+    jobs: int
+    writes: int  # in each job
+    peers: tuple[str, ...]
+    flags: str = ""  # for our worker
+
+
+WORKLOADS = [
+    Workload("Load, change, commit", "queue_writes", 3000, 1, ("huey", "pgqueuer")),
+    Workload("The same under a lock, 200 keys", "queue_locked_writes", 1000, 1, ("huey",)),
+    Workload("Five such writes as steps", "queue_steps", 400, 5, ("dbos",)),
+    Workload(
+        "Await 100 ms, 2,000 in flight",
+        "queue_calls",
+        10_000,
+        0,
+        ("pgqueuer", "saq", "taskiq"),
+        " --tasks 2000",
+    ),
+]
+
+
+def time_workload(run, store, workload, contender):
+    numbers = range(run.size(workload.jobs))
+    expected = len(numbers) * workload.writes
+    data_store = "postgresql" if store == "redis" else None
+    with new_rig(store, contender.module, data_store, BENCHMARK_JOBS=str(len(numbers))) as rig:
+        total_points = partial(rig.produce, producer.call_in, BARE_LOOP.module, "total_points")
+        rig.produce(producer.call_in, BARE_LOOP.module, "open_accounts")
+        if rig.produce(producer.has, workload.queue):
+            rig.call(workload.queue, numbers)
+        with rig.worker(contender.worker):
+            rate = rig.drain_rate(numbers)
+            rig.wait(lambda: total_points() >= expected)
+        assert total_points() == expected, f"{contender.module} has repeated a write."
+    return {"rate": rate * max(workload.writes, 1)}
+
+
+def contenders(run, store, workload):
+    peers = {name: (PEERS | FURTHER_PEERS)[name] for name in workload.peers}
+    found = {"ours": OURS._replace(worker=WORK + workload.flags)}
+    found |= {n: p for n, p in peers.items() if n in run.options.peers and store in p.stores}
+    return found | {"a bare loop": BARE_LOOP} if workload is WORKLOADS[0] else found
+
+
+def real_work(run):
+    rows = []
+    for workload in filter(lambda each: run.wants(each.title), WORKLOADS):
+        for store in run.stores:
+            rates = {
+                name: run.median(time_workload, run, store, workload, contender)["rate"]
+                for name, contender in contenders(run, store, workload).items()
+            }
+            rows += [[workload.title, store, name, rate] for name, rate in rates.items()]
+            if rivals := rates.keys() & workload.peers:
+                best = max(rivals, key=rates.get)
+                run.ratio(workload.title, store, rates["ours"], best, rates[best], None)
+    print_table("Jobs or steps a second", ["Work", "Store", "Queue", "Rate"], rows)
