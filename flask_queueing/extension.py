@@ -4,25 +4,29 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, nullcontext
 from datetime import tzinfo
 from importlib.util import find_spec
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar, get_args, overload
 
 from flask import Blueprint, Flask, has_app_context
 
 from .admin.admin import Admin
 from .app import discovery
 from .app.carriers import Carrier
+from .app.current_locale import locale_carrier
+from .app.current_user import user_carrier
 from .app.database_choice import DatabaseChoice
 from .app.registrations import Registrations
 from .app.runtime import EXTENSION, Runtime, current_runtime
 from .dispatch.dispatcher import Dispatcher
 from .dispatch.holding import send_held
+from .dispatch.saved_schedules import SavedSchedule, find_saved, saved_by_name
 from .dispatch.watching import watch_transactions
-from .errors import ConfigurationError, checked
+from .errors import ConfigurationError, DefinitionError, QueueError, checked
+from .format.stored import State
 from .jobs.base import Dispatchable, Middleware
 from .jobs.current import CLIENT, Transactional, current_client
-from .jobs.events import check_early
+from .jobs.events import check_early, queued_function
 from .jobs.info import BatchInfo, JobInfo
-from .jobs.options import connection_name
+from .jobs.options import QueueName, connection_name, queue_name
 from .jobs.schedule import Schedule
 from .support import units
 from .support.extras import needs_extra
@@ -94,6 +98,8 @@ class Queueing:
             from . import mail  # noqa: F401
         discovery.import_all(modules)
         runtime.subscriptions.all()
+        if runtime.settings.discover is None:
+            runtime.subscriptions.late_discovery = discovery.LateDiscovery(app)
 
     def dispatch_many(
         self, jobs: Iterable[Dispatchable], *, session: Transactional | None = None
@@ -113,15 +119,47 @@ class Queueing:
         send_held()
         return Admin(self._runtime(), connection).find_batch(batch_id)
 
+    def size(
+        self,
+        queue: QueueName | None = None,
+        *,
+        state: State | None = None,
+        connection: str | None = None,
+    ) -> int:
+        """How many jobs are queued, delayed or running, or are in `state`. No name means all."""
+        if state is not None and state not in get_args(State):
+            raise QueueError(f"{state!r} is not a state. Use one of {', '.join(get_args(State))}.")
+        names = [] if queue is None else [checked(QueueError, "The queue", queue_name, queue)]
+        states: list[State] = [state] if state else ["queued", "delayed", "running"]
+        send_held()
+        return sum(Admin(self._runtime(), _checked(connection)).sizes(states, names).values())
+
     def provide(self, service: type[T], factory: Callable[[], T]) -> None:
         """Say how to build what `handle` asks for by this annotation, once per process."""
         self._registered.factories[service] = factory
 
-    def listen(self, listener: T) -> T:
-        """Register a function, or a listener class of another app's package. Also a decorator."""
-        check_early(listener)
-        self._registered.add(self._registered.listeners, listener)
-        return listener
+    @overload
+    def listen(self, listener: T, *, queued: bool = False, **options: Any) -> T: ...
+    @overload
+    def listen(self, *, queued: bool = False, **options: Any) -> Callable[[T], T]: ...
+    def listen(self, listener: Any = None, *, queued: bool = False, **options: Any) -> Any:
+        """Register a function, or a listener class of another app's package. Also a decorator.
+
+        With `queued=True`, the function runs on a worker, and takes a `QueuedListener`'s options.
+        """
+        if options and not queued:
+            raise DefinitionError(
+                f"listen() takes {min(options)}= only for a function that runs on a worker. "
+                "Add queued=True."
+            )
+
+        def register(given: T) -> T:
+            check_early(given)
+            subscriber = queued_function(given, options) if queued else given
+            self._registered.add(self._registered.listeners, subscriber)
+            return given
+
+        return register if listener is None else register(listener)
 
     def middleware(self, layer: M) -> M:
         """Wrap every job in `layer(job, call_next)`. Also a decorator."""
@@ -141,6 +179,14 @@ class Queueing:
         """
         self._registered.carriers[name] = Carrier(capture, restore)
 
+    def carry_user(self) -> None:
+        """In a job, Flask-Login's `current_user` is the user who dispatched it, or is anonymous."""
+        self._registered.carriers["flask_login.user"] = user_carrier()
+
+    def carry_locale(self) -> None:
+        """In a job, Flask-Babel has the locale and the time zone that it had at the dispatch."""
+        self._registered.carriers["flask_babel.locale"] = locale_carrier()
+
     def schedule(
         self,
         job: Dispatchable,
@@ -153,6 +199,39 @@ class Queueing:
         """Have the workers dispatch `job` by a cron expression, or at an interval."""
         schedule = Schedule.define(job, cron, timezone, every, name)
         self._registered.add_schedule(schedule)
+
+    def save_schedule(
+        self,
+        name: str,
+        job: Dispatchable,
+        *,
+        cron: str | None = None,
+        timezone: str | tzinfo = "UTC",
+        every: units.Duration | None = None,
+        session: Transactional | None = None,
+    ) -> None:
+        """Store a schedule with the next commit, in the place of any other with this name."""
+        client = current_client()
+        with nullcontext() if session is None else client.following(session):
+            client.save_schedule(name, job, cron, timezone, every)
+
+    def remove_schedule(self, name: str, *, session: Transactional | None = None) -> None:
+        """Remove a saved schedule with the next commit, if there is one with this name."""
+        client = current_client()
+        with nullcontext() if session is None else client.following(session):
+            client.remove_schedule(name)
+
+    def find_schedule(self, name: str) -> SavedSchedule | None:
+        """The saved schedule with this name, as of the last commit."""
+        return find_saved(self._runtime(), name)
+
+    def saved_schedules(
+        self, prefix: str = "", *, limit: int = 100, offset: int = 0, connection: str | None = None
+    ) -> list[SavedSchedule]:
+        """The saved schedules whose names start with `prefix`, in the order of their names."""
+        limit = checked(QueueError, "The limit", units.count, limit)
+        home = self._runtime().connections.get(_checked(connection))
+        return saved_by_name(home, prefix, limit, max(offset, 0))
 
     def dashboard(
         self, *, authorize: Callable[[], object], connection: str | None = None

@@ -1,5 +1,6 @@
 """Job middleware. Any `callable(job, call_next)` is one; these hold across all workers."""
 
+import inspect
 import logging
 from collections.abc import Callable
 from contextlib import suppress
@@ -24,6 +25,7 @@ __all__ = ["FailOnException", "RateLimited", "Skip", "ThrottlesExceptions", "Wit
 log = logging.getLogger("flask_queueing")
 
 Next = Callable[[], Any]
+ErrorTest = Callable[[Any], object]  # It is given an exception.
 
 
 class _Limit:
@@ -64,6 +66,16 @@ class _Limit:
 
 def _parsed(owner: object, name: str, parse: Callable[[Any], Any], value: object) -> Any:
     return checked(DefinitionError, f"{type(owner).__name__}'s {name}", parse, value)
+
+
+def _error_test(given: object) -> ErrorTest:
+    """An exception class, or a function that tests an exception."""
+    if isinstance(given, type) and issubclass(given, BaseException):
+        return lambda error: isinstance(error, given)
+    if isinstance(given, type) or not callable(given) or inspect.iscoroutinefunction(given):
+        raise ValueError(f"{given!r} is neither an exception class nor a plain function")
+    # The queue's own ways to end an attempt, such as `release()`, are no business of a function's.
+    return lambda error: isinstance(error, Exception) and given(error)
 
 
 def _afterwards(attempt: Attempt, work: Callable[[Transaction], object]) -> None:
@@ -136,10 +148,19 @@ class ThrottlesExceptions(_Limit):
     """A circuit breaker: after `limit` failures in a row, jobs with this key wait for `cooldown`.
 
     One job then goes first. If it succeeds the others follow; if not, they wait again.
+    With `when`, an exception counts only if `when(error)` is true. Timeouts and crashes all count.
     """
 
-    def __init__(self, key: object = None, limit: int = 10, cooldown: units.Duration = 60) -> None:
+    def __init__(
+        self,
+        key: object = None,
+        limit: int = 10,
+        cooldown: units.Duration = 60,
+        *,
+        when: type[Exception] | ErrorTest = Exception,
+    ) -> None:
         self._name = key
+        self._counts: ErrorTest = _parsed(self, "when", _error_test, when)
         self._limit: int = _parsed(self, "limit", units.count, limit)
         self._cooldown: float = _parsed(self, "cooldown", units.positive_seconds, cooldown)
 
@@ -161,8 +182,9 @@ class ThrottlesExceptions(_Limit):
         attempt.tell_worker(InCircuit(key, self._cooldown))
         try:
             result = call_next()
-        except Exception:
-            _afterwards(attempt, lambda tx: circuits.count_failure(tx, key, self._cooldown))
+        except Exception as error:
+            if self._counts(error):
+                _afterwards(attempt, lambda tx: circuits.count_failure(tx, key, self._cooldown))
             raise
         with suppress(StoreUnavailable):
             if attempt.driver.get(key, circuits.Circuit):
@@ -171,22 +193,26 @@ class ThrottlesExceptions(_Limit):
 
 
 class FailOnException:
-    """Fail for good, with no more tries, on these exceptions."""
+    """Fail for good on exceptions of these classes, or on those for which a function is true."""
 
-    def __init__(self, *kinds: type[BaseException]) -> None:
-        if not kinds or not all(
-            isinstance(k, type) and issubclass(k, BaseException) for k in kinds
-        ):
+    def __init__(self, *kinds: type[BaseException] | ErrorTest) -> None:
+        try:
+            self._tests = [_error_test(kind) for kind in kinds]
+        except ValueError:
+            self._tests = []
+        if not self._tests:
             raise DefinitionError(
-                "Give FailOnException exception classes: FailOnException(KeyError)."
+                "Give FailOnException exception classes, as in FailOnException(KeyError), "
+                "or a function that is given the exception."
             )
-        self._kinds = kinds
 
     def __call__(self, job: Queueable, call_next: Next) -> Any:
         try:
             return call_next()
-        except self._kinds as error:
-            raise Fail(error) from None
+        except BaseException as error:
+            if any(test(error) for test in self._tests):
+                raise Fail(error) from None
+            raise
 
 
 class Skip:

@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable
 from datetime import datetime
 from functools import partial
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple, Protocol, cast
 
 import msgspec
 from msgspec import Raw
@@ -23,7 +23,7 @@ from ..jobs.base import Queueable
 from ..jobs.events import EVENT_TYPES, Event
 from ..jobs.flows import Chain, Flow
 from ..jobs.names import refuse_displaced
-from ..jobs.options import Defaults, queue_name
+from ..jobs.options import Defaults, QueueName, queue_name
 from ..jobs.overrides import READ_BY_WORKERS, overrides_of
 from ..jobs.spec import spec_of
 from ..support import units
@@ -56,19 +56,34 @@ class Inherited(NamedTuple):
 NOTHING_INHERITED = Inherited()
 
 
+class Draft(Protocol):
+    """Something on its way to a store, whose new models may not have their keys yet."""
+
+    id: str
+
+    @property
+    def ready(self) -> bool:
+        """Whether `build` can be called now."""
+
+    def check_deleted(self) -> bool:
+        """Called just before the commit. True means that it has to be built again."""
+
+    def build(self) -> Plan: ...
+
+
 class JobDraft:
     """One job, with its arguments as they were at dispatch."""
 
     __slots__ = (
-        "_args", "_context", "_delay", "_inherited", "_job", "_key", "_options", "_overrides",
-        "_packer", "_queue", "_runtime", "_spec", "id",
+        "_args", "_context", "_delay", "_has_later_tags", "_inherited", "_job", "_key", "_options",
+        "_overrides", "_packer", "_queue", "_runtime", "_spec", "id",
     )  # fmt: skip
 
     def __init__(
         self,
         runtime: Runtime,
         job: Queueable,
-        queue: str | None = None,
+        queue: QueueName | None = None,
         delay: units.Duration | datetime | None = None,
         inherited: Inherited = NOTHING_INHERITED,
     ) -> None:
@@ -77,6 +92,8 @@ class JobDraft:
         self._overrides = overrides_of(job)
         self._options = options = spec.options.overridden_by(self._overrides)
         self._queue, self._delay = options.queue, 0.0
+        if spec.option_methods:
+            queue, delay = self._ask_for("queue", queue), self._ask_for("delay", delay)
         if queue is not None:
             self._queue = checked(DispatchError, "The queue", queue_name, queue)
         if (delay := options.delay if delay is None else delay) is not None:
@@ -87,11 +104,19 @@ class JobDraft:
         if self._packer.models:
             self._packer.check_deleted(spec.label)
         self._key: str | None = None  # what `unique_id()` has returned, as text
-        self._context = b""
+        self._context, self._has_later_tags = b"", self._packer.has_later_tags
         carriers = runtime.registered.carriers
         if carriers and (values := capture_values(carriers)):
             packer = Packer(NO_TYPES, runtime.models, allow_deleted=True)
             self._context = packer.encode("context", values)
+            self._has_later_tags |= packer.has_later_tags
+
+    def _ask_for(self, option: str, given: Any) -> Any:
+        """What a method `queue` or `delay` says, unless the dispatch has decided already."""
+        job, spec = self._job, self._spec
+        if given is not None or option in self._overrides or option not in spec.option_methods:
+            return given
+        return getattr(job, option)(*spec.leading_arguments(job))
 
     @property
     def ready(self) -> bool:
@@ -136,6 +161,8 @@ class JobDraft:
             args, carried = runtime.cipher.seal(args), carried and runtime.cipher.seal(carried)
         payload = Payload(FORMAT, spec.name, Raw(args), self._packer.typed, options.encrypted)
         payload.extras = self._extras()
+        if self._has_later_tags and payload.extras is None:
+            payload.extras = Extras()  # This makes it format 2, which 0.1.0 leaves alone.
         if carried:
             payload.context = Raw(carried)
         if spec.has_unique_id or options.unique or options.debounce:
@@ -205,7 +232,7 @@ class FlowDraft:
         self,
         runtime: Runtime,
         flow: Flow,
-        queue: str | None,
+        queue: QueueName | None,
         delay: units.Duration | datetime | None,
         inherited: Inherited,
     ) -> None:
@@ -229,7 +256,7 @@ class FlowDraft:
         return any(changed)
 
     @property
-    def _parts(self) -> "list[Draft]":
+    def _parts(self) -> list[Draft]:
         return [*self._members, *self._callbacks.values()]
 
     def build(self) -> Plan:
@@ -271,13 +298,10 @@ class EventDraft:
         return NewJob(self.id, "default", self._label, encode_payload(payload), _STOCK_TIMEOUT)
 
 
-Draft = JobDraft | FlowDraft | EventDraft
-
-
 def draft(
     runtime: Runtime,
     item: object,
-    queue: str | None = None,
+    queue: QueueName | None = None,
     delay: units.Duration | datetime | None = None,
     inherited: Inherited = NOTHING_INHERITED,
 ) -> Draft:
@@ -296,7 +320,7 @@ def draft(
 def _draft_part(
     runtime: Runtime,
     part: object,
-    queue: str | None,
+    queue: QueueName | None,
     delay: units.Duration | datetime | None,
     inherited: Inherited,
 ) -> Draft:

@@ -64,7 +64,8 @@ class Registrations:
             raise ConfigurationError(
                 f"The schedule of {schedule.name} would never fire, because workers know only "
                 "those that are registered at start-up. Call queue.schedule() where the app is "
-                "created. To run a job later from a view or a job, use dispatch(delay=...)."
+                "created. In a view or a job, use queue.save_schedule(name, job, cron=...) or, "
+                "for a single run, dispatch(delay=...)."
             )
 
     def add(self, items: list[Any], new: Any) -> None:

@@ -16,7 +16,7 @@ from ..jobs.events import (
 from ..jobs.services import Needs
 from ..jobs.spec import Spec, name_of, spec_of
 from ..support.naming import source_line
-from .discovery import belongs_to
+from .discovery import LateDiscovery, belongs_to
 from .registrations import Registrations
 
 
@@ -42,7 +42,10 @@ class Subscription:
 
     @property
     def queue(self) -> str | None:
-        return self.spec.options.queue if self.spec else None
+        """For people to read. None for a listener that runs in the caller."""
+        if (spec := self.spec) is None:
+            return None
+        return "(chosen by the event)" if "queue" in spec.option_methods else spec.options.queue
 
     @property
     def after_commit(self) -> bool:
@@ -61,11 +64,14 @@ class Subscriptions:
     def __init__(self, registered: Registrations, packages: Callable[[], Collection[str]]) -> None:
         self._registered = registered
         self._packages = packages
+        self.late_discovery: LateDiscovery | None = None  # None if `QUEUE_DISCOVER` is set
         self._seen: object = None
         self._subscriptions: list[Subscription] = []
 
     def all(self) -> list[Subscription]:
         """In the order in which they run. Rebuilt whenever a listener has been defined since."""
+        if self.late_discovery:
+            self.late_discovery.catch_up()
         defined, by_hand = list(listener_classes.values()), list(self._registered.listeners)
         if self._seen != (defined, by_hand):
             note_subscribing()
@@ -81,6 +87,7 @@ class Subscriptions:
 
     def map(self) -> dict[type[Event], list[Subscription]]:
         """Each of the app's events with its listeners, heard or not."""
+        self.all()  # This may import more events.
         packages = self._packages()
         events = [cls for cls in event_classes.values() if belongs_to(packages, cls.__module__)]
         return {event: self.of(event) for event in sorted(events, key=lambda cls: cls.__name__)}

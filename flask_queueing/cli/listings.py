@@ -4,15 +4,24 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
+import click
+
 from ..app.runtime import Runtime, current_runtime
 from ..app.subscriptions import Subscription
-from ..jobs.schedule import Schedule
+from ..dispatch.saved_schedules import (
+    SavedSchedule,
+    homes_of_schedules,
+    saved_by_name,
+    saved_by_slot,
+)
+from ..jobs.schedule import Schedule, Timing
 from ..support.naming import class_name
 from ..support.text import duration
 from .base import commands, json_option
 from .printing import Coloured, moment, print_json, print_table, say
 
 _UPCOMING = 3
+_MOST_SAVED = 50
 
 
 @commands.command()
@@ -58,35 +67,73 @@ def _source(subscription: Subscription) -> str:
 
 
 @commands.command()
+@click.argument("name", default="")
 @json_option
-def schedule(as_json: bool) -> None:
-    """List the schedules, the next to run first."""
+def schedule(name: str, as_json: bool) -> None:
+    """List the schedules, the next to run first. With NAME, those whose names start with it."""
     runtime = current_runtime()
-    plans = [_plan(runtime, each) for each in runtime.registered.schedules.values()]
-    plans.sort(key=lambda plan: plan["due_in"])
+    registered = runtime.registered.schedules.values()
+    saved = _saved(runtime, name)
+    plans = [_registered_plan(runtime, each) for each in registered if each.name.startswith(name)]
+    plans += _saved_plans(runtime, saved[:_MOST_SAVED])
+    plans.sort(key=lambda plan: plan["next_run"])
     if as_json:
-        return print_json(plans)
-    if not plans:
-        return say("This app has no schedules. queue.schedule(job, cron=...) adds one.")
-    rows = [(p["name"], p["rule"], moment(p["next_run"]), _due(p["due_in"])) for p in plans]
-    return print_table(("Job", "Rule", "Next run", "Due"), rows)
+        print_json(plans)
+    elif plans:
+        rows = [(_title(p), p["rule"], moment(p["next_run"]), _due(p["due_in"])) for p in plans]
+        print_table(("Job", "Rule", "Next run", "Due"), rows)
+    elif name:
+        say(f"No schedule's name starts with {name!r}.")
+    else:
+        say("This app has no schedules. queue.schedule(job, cron=...) adds one.")
+    if len(saved) > _MOST_SAVED:
+        say(
+            f"Only {_MOST_SAVED} of the saved schedules are shown. "
+            "`flask queue schedule NAME` finds others by the start of their names.",
+            err=True,
+        )
 
 
-def _plan(runtime: Runtime, schedule: Schedule) -> dict[str, Any]:
+def _saved(runtime: Runtime, prefix: str) -> list[SavedSchedule]:
+    """This reads one more than is shown, to tell whether there are more."""
+    found: list[SavedSchedule] = []
+    for home in homes_of_schedules(runtime):
+        limit = _MOST_SAVED + 1
+        found += saved_by_name(home, prefix, limit) if prefix else saved_by_slot(home, limit)
+    return sorted(found, key=lambda each: each.name if prefix else each.next_run.timestamp())
+
+
+def _saved_plans(runtime: Runtime, saved: list[SavedSchedule]) -> list[dict[str, Any]]:
+    clocks = {name: runtime.driver(name).now() for name in {each.connection for each in saved}}
+    return [
+        {"name": each.name, "connection": each.connection, "job": each.title}
+        | _runs_from(each.next_run.timestamp(), each.timing, clocks[each.connection])
+        for each in saved
+    ]
+
+
+def _registered_plan(runtime: Runtime, schedule: Schedule) -> dict[str, Any]:
     connection = runtime.connections.name_for(schedule.job)
     driver = runtime.driver(connection)
-    slots, now = [schedule.next_run(driver)], driver.now()
+    runs = _runs_from(schedule.next_run(driver), schedule, driver.now())
+    return {"name": schedule.name, "connection": connection} | runs
+
+
+def _runs_from(first: float, timing: Timing, now: float) -> dict[str, Any]:
+    slots = [first]
     while len(slots) < _UPCOMING:  # Missed slots make one run, so the rest count from now.
-        slots.append(schedule.after(max(slots[-1], now)))
-    runs = [datetime.fromtimestamp(slot, schedule.zone) for slot in slots]
+        slots.append(timing.after(max(slots[-1], now)))
+    runs = [datetime.fromtimestamp(slot, timing.zone) for slot in slots]
     return {
-        "name": schedule.name,
-        "rule": schedule.rule,
-        "connection": connection,
+        "rule": timing.rule,
         "next_run": runs[0],
         "next_runs": runs,
-        "due_in": round(slots[0] - now, 3),
+        "due_in": round(first - now, 3),
     }
+
+
+def _title(plan: dict[str, Any]) -> str:
+    return f"{plan['name']} ({plan['job']})" if "job" in plan else str(plan["name"])
 
 
 def _due(wait: float) -> object:

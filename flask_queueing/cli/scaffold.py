@@ -12,6 +12,7 @@ from typing import NamedTuple
 from ..app.discovery import default_modules, home_of
 from ..app.runtime import Runtime
 from ..errors import QueueError
+from ..jobs.spec import specs
 from ..support.naming import module_name
 
 _TEMPLATES = {
@@ -115,6 +116,10 @@ def _home(runtime: Runtime, kind: str) -> tuple[str, Path]:
     names = default_modules(app) if listed is None else listed
     fitting = [name for name in names if name.rpartition(".")[2] == kind]
     if listed is None and not fitting:
+        tasks = f"{home_of(app)}.tasks".lstrip(".")
+        modules = (f"{spec.cls.__module__}." for spec in specs.values())
+        if kind == "jobs" and any(module.startswith(f"{tasks}.") for module in modules):
+            return tasks, place_of(tasks)  # The app keeps its jobs there.
         return f"{home_of(app)}.{kind}".lstrip("."), Path(app.root_path, kind)
     if not names:
         raise QueueError(

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager
-from datetime import datetime
+from datetime import datetime, tzinfo
 from functools import partial
 from typing import Any
 
@@ -11,6 +11,7 @@ from ..app import transaction
 from ..app.connections import Connection
 from ..app.drafts import Draft, EventDraft, draft
 from ..app.runtime import Runtime
+from ..app.schedule_drafts import RemovalDraft, RunDraft, ScheduleDraft
 from ..app.transaction import Followed, GoesAhead
 from ..attempts.direct import DirectCall
 from ..errors import DispatchError, checked
@@ -20,8 +21,9 @@ from ..jobs.current import running_attempt
 from ..jobs.events import Event, has_wait_key
 from ..jobs.flows import label_of
 from ..jobs.handle import Handle
-from ..jobs.options import connection_name
+from ..jobs.options import QueueName, connection_name
 from ..jobs.overrides import options_of
+from ..rules.saved_schedules import Definition
 from ..support import units
 from .delivery import Delivery
 from .following import following, transaction_for
@@ -29,6 +31,7 @@ from .holding import Held, held_here, held_so_far
 from .listeners import call_after_commit, call_listener
 from .own_locks import open_reader
 from .pending import PendingCall, PendingDispatch, PendingWrite, by_connection
+from .saved_schedules import homes_of_schedules
 from .whereabouts import Whereabouts
 
 _CHUNK_JOBS, _CHUNK_BYTES = 1000, 4_000_000
@@ -48,7 +51,7 @@ class Dispatcher:
     def dispatch(
         self,
         item: Dispatchable | Queueable,
-        queue: str | None = None,
+        queue: QueueName | None = None,
         connection: str | None = None,
         delay: units.Duration | datetime | None = None,
         after_commit: bool | None = None,
@@ -105,6 +108,34 @@ class Dispatcher:
             else:
                 call_listener(runtime, subscription, event)
 
+    def save_schedule(
+        self,
+        name: str,
+        job: Dispatchable,
+        cron: str | None,
+        timezone: str | tzinfo,
+        every: units.Duration | None,
+    ) -> None:
+        drafted = ScheduleDraft(self._runtime, name, job, cron, timezone, every)
+        wanted, homes = self._connection_for(job, None), homes_of_schedules(self._runtime)
+        if not any(home.driver is wanted.driver for home in homes):
+            raise DispatchError(
+                f"A schedule cannot be saved on the connection {wanted.name}. Use "
+                "QUEUE_CONNECTION, or a store that a job's class names as its `connection`."
+            )
+        for home in homes:  # An earlier schedule of this name may be in another store.
+            change = drafted if home.driver is wanted.driver else RemovalDraft(name)
+            self._change_schedule(name, job, change, home)
+
+    def remove_schedule(self, name: str) -> None:
+        for home in homes_of_schedules(self._runtime):
+            self._change_schedule(name, None, RemovalDraft(name), home)
+
+    def run_schedule(self, definition: Definition, connection: str) -> Handle:
+        home = self._runtime.connections.get(connection)
+        pending = _pending(self._runtime, definition.title, RunDraft(definition), home)
+        return self._dispatch(None, pending, self._after_commit_for(None))
+
     def write_with_commit(self, followed: Followed, write: PendingWrite) -> None:
         followed.writes.uncommitted = True
         self._defer(followed, write)
@@ -123,6 +154,11 @@ class Dispatcher:
             self._send([pending], held, may_hold=after_commit is None)
         whereabouts = pending.whereabouts
         return Handle(whereabouts.id, whereabouts.connection.name, whereabouts)
+
+    def _change_schedule(self, name: str, job: object, change: Draft, home: Connection) -> None:
+        """It is a write like any other, so it waits for the commit even if it is the only one."""
+        pending = _pending(self._runtime, f"the change of the schedule {name!r}", change, home)
+        self._dispatch(job, pending, None if _is_between_checkpoints() else True)
 
     def _store_for_waits(self, event: Event) -> None:
         """A job may wait on any connection that is in use, so each of them gets the event."""
@@ -150,7 +186,7 @@ class Dispatcher:
     def _prepare(
         self,
         item: object,
-        queue: str | None = None,
+        queue: QueueName | None = None,
         connection: str | None = None,
         delay: units.Duration | datetime | None = None,
     ) -> PendingDispatch:

@@ -1,7 +1,8 @@
 """Arguments to JSON and back, with their types intact.
 
 JSON's own types travel as they are. Any other value becomes `{"$": [tag, data]}`. A payload can
-name a class only among the imported models and the types in the job's own annotations.
+name a class only among the imported models, the registered types, and the types in the job's own
+annotations.
 """
 
 import base64
@@ -17,12 +18,20 @@ from zoneinfo import ZoneInfo
 
 import msgspec
 import sqlalchemy as sa
+from markupsafe import Markup
 from sqlalchemy.orm import InstanceState, Session
-from werkzeug.local import LocalProxy
 
 from ..errors import DispatchError, MissingModel, UnknownJob
 from ..support.annotations import field_names
+from ..support.conversions import (
+    conversions_by_class,
+    conversions_by_name,
+    is_pydantic_model,
+    unwrapper_of,
+)
 from ..support.naming import class_name
+from . import pydantic_models
+from .mappings import MAPPINGS, build_mapping, comparable_form, split_mapping
 from .shapes import ModelRef, Models, Types, build, refuse_strays
 
 
@@ -42,6 +51,7 @@ _SCALARS: dict[type, tuple[str, Callable[[Any], Any], Callable[[Any], Any]]] = {
     int: ("int", hex, lambda data: int(data, 16)),
     float: ("float", repr, float),
     Decimal: ("decimal", str, Decimal),
+    Markup: ("markup", str, Markup),
     UUID: ("uuid", str, UUID),
     type(Path()): ("path", str, Path),
     bytes: ("bytes", lambda value: base64.b64encode(value).decode(), base64.b64decode),
@@ -60,12 +70,13 @@ _SCALARS: dict[type, tuple[str, Callable[[Any], Any], Callable[[Any], Any]]] = {
 }
 _READERS = {tag: read for tag, _, read in _SCALARS.values()}
 _COLLECTIONS = {"tuple": tuple, "set": set, "frozenset": frozenset}
+_LATER_TAGS = frozenset(["markup", "mapping", "pydantic", "registered"])  # unknown to 0.1.0
 
 
 class Packer:
     """Takes a snapshot of some values. A new model's key is filled in by `finish`."""
 
-    __slots__ = ("_allow_deleted", "_database", "_types", "models", "typed")
+    __slots__ = ("_allow_deleted", "_database", "_types", "has_later_tags", "models", "typed")
 
     def __init__(
         self, types: Types, database: Models | None, *, allow_deleted: bool = False
@@ -75,6 +86,7 @@ class Packer:
         self._database = database
         self._allow_deleted = allow_deleted
         self.typed = False
+        self.has_later_tags = False  # Workers of 0.1.0 have to leave the payload to newer ones.
         self.models: list[tuple[InstanceState[Any], list[Any]]] = []
 
     def pack_fields(self, owner: str, values: dict[str, Any]) -> dict[str, Any]:
@@ -139,7 +151,7 @@ class Packer:
         return tags
 
     def _pack(self, value: Any) -> Any:
-        kind = type(value)
+        kind: type = type(value)
         if kind is str:
             if not value.isascii():
                 _check_text(value)
@@ -155,12 +167,17 @@ class Packer:
             return [self._pack(item) for item in value]
         if kind is dict and "$" not in value and all(type(key) is str for key in value):
             return {self._pack(key): self._pack(item) for key, item in value.items()}
-        if kind is LocalProxy:  # such as Flask-Login's current_user
-            return self._pack(value._get_current_object())  # noqa: SLF001
+        if kind not in conversions_by_class and (unwrap := unwrapper_of(kind)):
+            return self._pack(unwrap(value))
+        tagged = self._tag(kind, value)
         self.typed = True
-        return {"$": self._tag(kind, value)}
+        if tagged[0] in _LATER_TAGS:
+            self.has_later_tags = True
+        return {"$": tagged}
 
     def _tag(self, kind: type, value: Any) -> list[Any]:
+        if conversion := conversions_by_class.get(kind):
+            return ["registered", [conversion.name, self._pack(conversion.encode(value))]]
         if kind in _SCALARS:
             tag, write, _ = _SCALARS[kind]
             return [tag, self._pack(write(value))]
@@ -168,6 +185,8 @@ class Packer:
             return ["dict", [[self._pack(key), self._pack(item)] for key, item in value.items()]]
         if kind in (tuple, set, frozenset):
             return [kind.__name__, self._ordered(value)]
+        if kind in MAPPINGS:
+            return ["mapping", self._pack(list(split_mapping(value)))]
         if isinstance(value, Enum):
             return ["enum", [self._name(kind), self._pack(value.value)]]
         if sa.inspect(kind, raiseerr=False):
@@ -176,10 +195,26 @@ class Packer:
             refuse_strays(value, names)
             fields = {name: getattr(value, name) for name in names}
             return ["object", [self._name(kind), self.pack_fields(kind.__name__, fields)]]
+        if is_pydantic_model(kind):
+            return ["pydantic", [self._name(kind), *self._pydantic_parts(kind, value)]]
         raise ValueError(
-            f"a {kind.__name__} would not arrive as it was sent. "
-            "Pass plain data, a dataclass or a model"
+            f"a {kind.__name__} would not arrive as it was sent. Pass plain data, a dataclass "
+            "or a model, or tell register_type() how to convert it"
         )
+
+    def _pydantic_parts(self, kind: type, model: object) -> list[dict[str, Any]]:
+        """The fields that we pack, those that pydantic has to convert, and the rest of it."""
+        packed: dict[str, Any] = {}
+        dumped: dict[str, Any] = {}
+        for name, value in pydantic_models.fields_of(model).items():
+            try:
+                packed |= self.pack_fields(kind.__name__, {name: value})
+            except DispatchError:
+                if (data := pydantic_models.dump_field(kind, name, value)) is None:
+                    raise
+                dumped[name] = self._pack(data)
+        state = self.pack_fields(kind.__name__, pydantic_models.other_state_of(model))
+        return [packed, dumped, state]
 
     def _ordered(self, items: Iterable[Any]) -> list[Any]:
         """Equal sets must give equal payloads, or they would not count as the same unique job."""
@@ -202,7 +237,8 @@ class Packer:
         name = state.class_.__name__
         if self._database is None:
             raise ValueError(
-                f"{name} is a model, which needs Queueing(app, db) and cannot be scheduled"
+                f"{name} is a model, which needs Queueing(app, db) and cannot be scheduled at "
+                "start-up. queue.save_schedule() takes models"
             )
         if state.transient:
             raise ValueError(f"the {name} is not in the session. Call db.session.add() first")
@@ -226,6 +262,12 @@ def in_fixed_order(packed: Any) -> Any:
     match ordered.get("$"):
         case ["set" | "frozenset" | "dict", list(items)]:
             items.sort(key=repr)
+        case ["markup", text]:
+            return text
+        case ["mapping", [name, pairs]]:
+            return comparable_form(name, pairs)
+        case ["pydantic", [_, _, _, state]]:
+            state.pop("unset", None)  # Pydantic does not compare it either.
     return ordered
 
 
@@ -279,10 +321,32 @@ class Unpacker:
             return _COLLECTIONS[tag](self._unpack(data))
         if tag == "dict":
             return dict(self._unpack(data))
+        if tag == "mapping":
+            return build_mapping(*self._unpack(data))
+        if tag == "registered":
+            return self._decode_registered(*self._unpack(data))
+        if tag == "pydantic":
+            return self._build_pydantic_model(*self._unpack(data))
+        if tag not in ("model", "enum", "object"):
+            raise UnknownJob("The payload holds a new kind of value. Upgrade flask-queueing.")
         cls, content = self._class_called(data[0]), self._unpack(data[1])
         if tag == "model":
             return self._load(cls, tuple(content))
         return cls(content) if issubclass(cls, Enum) else build(cls, content)
+
+    def _decode_registered(self, name: str, data: Any) -> Any:
+        if name not in conversions_by_name:
+            raise UnknownJob(f"The payload holds a {name}. Call register_type() at start-up.")
+        return conversions_by_name[name].decode(data)
+
+    def _build_pydantic_model(
+        self, name: str, fields: dict[str, Any], dumped: dict[str, Any], state: dict[str, Any]
+    ) -> Any:
+        if not is_pydantic_model(cls := self._class_called(name)):
+            raise UnknownJob(f"The payload holds a {name}, which is no pydantic model here.")
+        for field, data in dumped.items():
+            fields[field] = pydantic_models.load_field(cls, field, data)
+        return pydantic_models.build_model(cls, fields, state)
 
     def _class_called(self, name: str) -> type:
         if (cls := self._types.find(name, self._database)) is None:

@@ -44,8 +44,17 @@ def _plain(packed: Any, models: list[str]) -> Any:
         case ["model", [str(name), list(key)]]:
             models.append(f"{short_name(name)}:{','.join(map(str, _plain(key, models)))}")
             return models[-1]
-        case ["enum" | "object", [_, value]] | ["time" | "datetime", [value, None, _]]:
+        case ["enum" | "object" | "registered", [_, value]]:
             return _plain(value, models)
+        case ["mapping", [_, list(pairs)]]:
+            pairs = _plain(pairs, models)
+            by_key = {str(key): value for key, value in pairs}
+            return by_key if len(by_key) == len(pairs) else pairs
+        case ["pydantic", [_, dict(fields), dict(dumped), dict(state)]]:
+            converted = {name: value for name, (value,) in dumped.items()}
+            return _plain(fields | converted | state.get("extra", {}), models)
+        case ["time" | "datetime", [clock, None, _]]:
+            return clock
         case ["time" | "datetime", [clock, zone, _]]:
             return f"{clock} {zone}"
         case ["timedelta", [days, seconds, microseconds]]:

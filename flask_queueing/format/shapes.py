@@ -14,7 +14,9 @@ from sqlalchemy.orm import InstanceState, Mapper
 
 from ..errors import UnknownJob
 from ..support.annotations import field_names, resolvable_annotations
+from ..support.conversions import is_pydantic_model
 from ..support.naming import class_name, find_imported, package_of
+from .pydantic_models import annotations_of_fields
 
 OVERRIDES = "_overrides"  # the attribute in which a job keeps the options of its `using()`
 Key = tuple[Any, ...]  # a model's primary key
@@ -109,6 +111,9 @@ class Types:
             key_types = [column.type for column in sa.inspect(annotation).primary_key]
             enums = [getattr(key_type, "enum_class", None) for key_type in key_types]
             inner = [*enums, *_newest_subclasses(annotation)]
+        elif is_pydantic_model(annotation):
+            seen[annotation] = None
+            inner = [*annotations_of_fields(annotation), *_newest_subclasses(annotation)]
         elif field_names(annotation) is not None or typing.is_typeddict(annotation):
             seen[annotation] = None
             inner = [*resolvable_annotations(annotation), *_newest_subclasses(annotation)]

@@ -16,7 +16,7 @@ from .handle import Handle
 from .info import BatchInfo
 from .interrupts import Fail, Release, Snooze
 from .mixins import added_method, added_property, give_way_to_mixins
-from .options import HasOptions
+from .options import HasOptions, QueueName
 from .overrides import overrides_of, parse_overrides, with_overrides
 from .spec import register
 
@@ -40,7 +40,7 @@ class Dispatchable:
     def dispatch(
         self,
         *,
-        queue: str | None = None,
+        queue: QueueName | None = None,
         connection: str | None = None,
         delay: units.Duration | datetime | None = None,
         after_commit: bool | None = None,

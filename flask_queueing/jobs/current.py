@@ -6,7 +6,7 @@ Both are built in packages that import this one, so they are known here only as 
 from collections.abc import Iterable
 from contextlib import AbstractContextManager
 from contextvars import ContextVar
-from datetime import datetime
+from datetime import datetime, tzinfo
 from typing import Any, Protocol
 
 import sqlalchemy as sa
@@ -18,6 +18,7 @@ from ..format.payload import Payload
 from ..support import units
 from .handle import Handle
 from .info import BatchInfo
+from .options import QueueName
 
 CLIENT = "queueing.client"  # its key in `app.extensions`
 
@@ -33,7 +34,7 @@ class Client(Protocol):
     def dispatch(
         self,
         item: Any,
-        queue: str | None = None,
+        queue: QueueName | None = None,
         connection: str | None = None,
         delay: units.Duration | datetime | None = None,
         after_commit: bool | None = None,
@@ -44,6 +45,19 @@ class Client(Protocol):
     def run_now(self, job: Any) -> Any: ...
 
     def notify(self, event: Any) -> None: ...
+
+    def save_schedule(
+        self,
+        name: str,
+        job: Any,
+        cron: str | None,
+        timezone: str | tzinfo,
+        every: units.Duration | None,
+    ) -> None: ...
+
+    def remove_schedule(self, name: str) -> None: ...
+
+    def run_schedule(self, definition: Any, connection: str) -> Handle: ...
 
 
 class RunningAttempt(Protocol):

@@ -1,6 +1,7 @@
 """Events and their listeners. A queued listener is an ordinary job whose argument is the event."""
 
 import dataclasses
+import functools
 import inspect
 import types
 import typing
@@ -17,8 +18,8 @@ from .base import Queueable
 from .current import Transactional, current_client
 from .mixins import give_way_to_mixins
 from .names import is_from_app_factory, refuse_displaced, take_name
-from .options import FIRST_OPTION_NAMES
-from .spec import name_of, register
+from .options import FIRST_OPTION_NAMES, OPTION_NAMES
+from .spec import name_of, refuse_generator, register
 
 # Every class that has been defined, in that order. `app.subscriptions` picks out each app's own.
 event_classes: dict[str, "type[Event]"] = {}
@@ -27,6 +28,7 @@ _new_listeners: list[type] = []  # those that no app has subscribed yet
 
 EVENT_TYPES = Types(event_classes.values)
 _QUEUED_ONLY = FIRST_OPTION_NAMES - {"after_commit"} | {"middleware", "should_queue", "unique_id"}
+_FUNCTION_HOOKS = {"failed", "fair_key", "middleware", "order", "should_queue", "unique_id"}
 
 
 @dataclass_transform(field_specifiers=(dataclasses.field,))
@@ -113,6 +115,51 @@ class _EventArgument:
         listener = cls()
         vars(listener)["_event"] = event
         return listener
+
+
+def queued_function(function: Any, options: dict[str, Any]) -> type[QueuedListener]:
+    """The listener that calls a function on a worker. An option's function is given the event."""
+    if not inspect.isfunction(function):
+        raise DefinitionError(
+            f"queued=True is for a function, and not for {function!r}. "
+            "Derive a class from QueuedListener."
+        )
+    allowed = OPTION_NAMES | _FUNCTION_HOOKS
+    if unknown := options.keys() - allowed:
+        raise DefinitionError(
+            f"The listener {function.__name__} has no option {min(unknown)!r}. "
+            f"The options are {', '.join(sorted(allowed))}."
+        )
+    refuse_generator(function)
+    attributes = {
+        name: _as_method(value) if inspect.isfunction(value) else value
+        for name, value in {**options, "handle": function}.items()
+    }
+    if isinstance(layers := options.get("middleware"), list | tuple):
+        attributes["middleware"] = lambda self, event: layers
+    attributes |= {"__module__": function.__module__, "__qualname__": function.__qualname__}
+    # As an abstract class it stays out of `listener_classes`, so only the app that asks has it.
+    cls = type(function.__name__, (QueuedListener,), attributes, abstract=True)
+    register(cls, _EventArgument)
+    function.job_class = cls  # type: ignore[attr-defined]  # A fake looks the function up by this.
+    return cls
+
+
+def _as_method(function: Callable[..., Any]) -> Callable[..., Any]:
+    """A method that ignores `self`, and otherwise looks and acts like the function."""
+
+    def call(self: object, /, *args: Any, **kwargs: Any) -> Any:
+        return function(*args, **kwargs)
+
+    async def call_async(self: object, /, *args: Any, **kwargs: Any) -> Any:
+        return await function(*args, **kwargs)
+
+    method: Any = call_async if inspect.iscoroutinefunction(function) else call
+    functools.update_wrapper(method, function)
+    signature = signature_of(function)
+    first = inspect.Parameter("self", inspect.Parameter.POSITIONAL_ONLY)
+    method.__signature__ = signature.replace(parameters=[first, *signature.parameters.values()])
+    return typing.cast(Callable[..., Any], method)
 
 
 def has_wait_key(event: type[Event]) -> bool:

@@ -39,8 +39,14 @@ class Flow(Dispatchable):
 class Chain(Flow):
     """Runs its steps in order, and stops at one that fails for good. `catch` then runs."""
 
-    def __init__(self, *steps: Dispatchable, catch: Dispatchable | None = None) -> None:
-        super().__init__(steps, catch=catch)
+    def __init__(
+        self, *steps: Dispatchable | Iterable[Dispatchable], catch: Dispatchable | None = None
+    ) -> None:
+        """The steps come one by one, or all in one list."""
+        members: Any = steps
+        if len(steps) == 1 and not isinstance(steps[0], Dispatchable | str):
+            members = steps[0] if isinstance(steps[0], Iterable) else steps
+        super().__init__(members, catch=catch)
 
     def plan(self, flow_id: str, members: list[Plan], callbacks: dict[str, Plan]) -> Plan:
         return ChainPlan(flow_id, members, **callbacks)

@@ -3,9 +3,10 @@
 import difflib
 import inspect
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
+from enum import Enum
 from types import SimpleNamespace
 from typing import Annotated, Any, ClassVar, Literal, get_args
 
@@ -18,6 +19,9 @@ from .mixins import give_way_to_mixins
 CONNECTIONS = ("database", "redis", "sync")
 HIGHEST_PRIORITY = 1000
 _QUEUE_NAME = re.compile(r"\w[\w.:-]{0,63}")
+MAY_BE_METHODS = ("queue", "delay")  # Such a method is asked at each dispatch.
+
+QueueName = str | Enum
 
 
 def connection_name(value: object) -> str:
@@ -28,6 +32,9 @@ def connection_name(value: object) -> str:
 
 
 def queue_name(value: object) -> str:
+    """An enum's member goes by its value if that is text, and otherwise by its name."""
+    if isinstance(value, Enum):
+        value = value.value if isinstance(value.value, str) else value.name
     if not isinstance(value, str) or not _QUEUE_NAME.fullmatch(value.strip()):
         raise ValueError(
             f"{value!r} is not a queue name; use up to 64 letters, digits, dots, colons and dashes"
@@ -90,9 +97,9 @@ class HasOptions:
     None leaves the choice to the worker or the app.
     """
 
-    queue: ClassVar[Annotated[str, queue_name]] = "default"
+    queue: ClassVar[Annotated[QueueName | Callable[..., Any], queue_name]] = "default"
     connection: ClassVar[Annotated[str | None, connection_name]] = None
-    delay: ClassVar[Annotated[Duration | None, units.seconds]] = None
+    delay: ClassVar[Annotated[Duration | Callable[..., Any] | None, units.seconds]] = None
     tries: ClassVar[Annotated[int | None, units.count]] = None
     timeout: ClassVar[Annotated[Duration | None, units.positive_seconds]] = None
     # This takes one wait, a list of them, or a method that gives one for an error.
@@ -150,6 +157,8 @@ class Options(SimpleNamespace):
         _refuse_misspellings(owner)
         values = {name: getattr(HasOptions, name, None) for name in OPTION_NAMES}
         for name, parse in PARSERS.items():
+            if name in MAY_BE_METHODS and inspect.isfunction(getattr(owner, name)):
+                continue
             if not _is_users_own(owner, name) and (value := getattr(owner, name, None)) is not None:
                 values[name] = checked(DefinitionError, f"{owner.__name__}.{name}", parse, value)
         return cls(**values)

@@ -1,14 +1,17 @@
 """A schedule: a job, and the rule for the moments at which it is dispatched."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime, tzinfo
+from functools import cache
 from zoneinfo import ZoneInfo, available_timezones
 
 from cronsim import CronSim, CronSimError
 from msgspec import Struct
 
 from ..drivers.base import Driver
-from ..errors import ConfigurationError
+from ..errors import ConfigurationError, QueueError
 from ..format.codec import Packer
 from ..support import units
 from ..support.ids import digest
@@ -40,48 +43,23 @@ class GroupRecord(Struct):
 
 
 @dataclass(frozen=True)
-class Schedule:
-    """Each moment at which its job is due is a slot."""
+class Timing:
+    """A cron expression or an interval. Each moment at which it comes due is a slot."""
 
-    job: Dispatchable
-    name: str
     cron: str | None
     zone: tzinfo
     every: float | None
-    key: str  # of its own record in the store
-    group: str  # the key of its `GroupRecord`
-    description: str  # its job, with the arguments
-    origin: Origin
 
-    @classmethod
-    def define(
-        cls,
-        job: Dispatchable,
-        cron: str | None,
-        timezone: str | tzinfo,
-        every: units.Duration | None,
-        name: str | None,
-    ) -> "Schedule":
-        if not isinstance(job, Dispatchable):
-            raise ConfigurationError(f"schedule() takes a job such as Report(), not {job!r}.")
-        label = name or label_of(job)
-        try:
-            if (cron is None) == (every is None):
-                raise ValueError("give either cron= or every=")
-            cron = None if cron is None else _five_fields(cron)
-            interval = None if every is None else units.positive_seconds(every)
-            zone, description = _zone(timezone), _describe(job, with_arguments=True)
-            rule = cron, str(zone), interval
-            key = "schedule:" + digest(name or description, *rule)
-            group = "schedules:" + digest(name or _describe(job, with_arguments=False), *rule)
-            schedule = cls(job, label, cron, zone, interval, key, group, description, Origin.here())
-            schedule.after(datetime.now(UTC).timestamp())
-        except (ValueError, CronSimError, StopIteration) as error:
-            reason = str(error).rstrip(".") or "it never comes due"
-            if not isinstance(error, ValueError):
-                reason += '. A cron expression looks like "30 2 * * *"'
-            raise ConfigurationError(f"The schedule of {label} is wrong: {reason}.") from None
-        return schedule
+    @staticmethod
+    def parse(cron: str | None, timezone: str | tzinfo, every: units.Duration | None) -> "Timing":
+        """`explaining_mistakes` turns what this raises into an error for users."""
+        if (cron is None) == (every is None):
+            raise ValueError("give either cron= or every=")
+        cron = None if cron is None else _five_fields(cron)
+        interval = None if every is None else units.positive_seconds(every)
+        timing = Timing(cron, _zone(timezone), interval)
+        timing.after(datetime.now(UTC).timestamp())
+        return timing
 
     @property
     def rule(self) -> str:
@@ -100,6 +78,59 @@ class Schedule:
     def is_too_far_ahead(self, slot: float, now: float) -> bool:
         """Whether a stored slot was worked out while the store's clock was far ahead."""
         return slot > self.after(now + _CLOCK_CORRECTION)
+
+
+@contextmanager
+def explaining_mistakes(kind: type[QueueError], label: str) -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, CronSimError, StopIteration) as error:
+        reason = str(error).rstrip(".") or "it never comes due"
+        if not isinstance(error, ValueError):
+            reason += '. A cron expression looks like "30 2 * * *"'
+        raise kind(f"The schedule of {label} is wrong: {reason}.") from None
+
+
+@dataclass(frozen=True)
+class Schedule(Timing):
+    """A schedule that the app registers at start-up."""
+
+    job: Dispatchable
+    name: str
+    key: str  # of its own record in the store
+    group: str  # the key of its `GroupRecord`
+    description: str  # its job, with the arguments
+    origin: Origin
+
+    @classmethod
+    def define(
+        cls,
+        job: Dispatchable,
+        cron: str | None,
+        timezone: str | tzinfo,
+        every: units.Duration | None,
+        name: str | None,
+    ) -> "Schedule":
+        if not isinstance(job, Dispatchable):
+            raise ConfigurationError(f"schedule() takes a job such as Report(), not {job!r}.")
+        label = name or label_of(job)
+        with explaining_mistakes(ConfigurationError, label):
+            timing = Timing.parse(cron, timezone, every)
+            description = _describe(job, with_arguments=True)
+            rule = timing.cron, str(timing.zone), timing.every
+            key = "schedule:" + digest(name or description, *rule)
+            group = "schedules:" + digest(name or _describe(job, with_arguments=False), *rule)
+        return cls(
+            timing.cron,
+            timing.zone,
+            timing.every,
+            job=job,
+            name=label,
+            key=key,
+            group=group,
+            description=description,
+            origin=Origin.here(),
+        )
 
     def pending_slot(self, own: float | None, shared: GroupRecord | None, now: float) -> float:
         """The slot to fire next, going by its own record and its group's. It may have passed."""
@@ -132,10 +163,15 @@ def _zone(name: str | tzinfo) -> tzinfo:
     wanted = str(name).strip().replace(" ", "_").lower()
     if wanted == "utc":
         return UTC
-    for known in available_timezones():
-        if known.lower() == wanted:
-            return ZoneInfo(known)
-    raise ValueError(f'{name!r} is not a time zone such as "Europe/Berlin"')
+    if wanted not in _zone_names():
+        raise ValueError(f'{name!r} is not a time zone such as "Europe/Berlin"')
+    return ZoneInfo(_zone_names()[wanted])
+
+
+@cache
+def _zone_names() -> dict[str, str]:
+    """Listing the zones opens hundreds of files."""
+    return {name.lower(): name for name in available_timezones()}
 
 
 def _describe(item: Dispatchable, *, with_arguments: bool) -> str:

@@ -11,7 +11,7 @@ from ..support.naming import class_name, short_name
 from .arguments import Arguments
 from .mixins import as_written
 from .names import take_name
-from .options import Options
+from .options import MAY_BE_METHODS, Options
 from .services import Needs
 
 
@@ -28,6 +28,7 @@ class Spec:
     has_unique_id: bool
     has_failed_hook: bool
     has_fair_key: bool
+    option_methods: tuple[str, ...]  # those of `queue` and `delay` that are methods
 
     def leading_arguments(self, job: object) -> tuple[Any, ...]:
         """What `handle` and the hooks get first: the event for a listener, nothing for a job."""
@@ -72,7 +73,7 @@ def register(cls: Any, arguments_of: Callable[[Any], Arguments]) -> None:
         )
     arguments = arguments_of(cls)
     leading = ["self", "event"] if arguments.takes_event else ["self"]
-    _refuse_generator(arguments.handler)
+    refuse_generator(arguments.handler)
     _check_hooks(cls, leading)
     options, has_unique_id = Options.of_class(cls), hasattr(cls, "unique_id")
     _check_uniqueness(cls, options, has_unique_id)
@@ -88,6 +89,7 @@ def register(cls: Any, arguments_of: Callable[[Any], Arguments]) -> None:
         has_unique_id=has_unique_id,
         has_failed_hook=hasattr(cls, "failed"),
         has_fair_key=_is_method(cls, "fair_key") and _accepts(cls, "fair_key", leading),
+        option_methods=_option_methods(cls),
     )
 
 
@@ -125,7 +127,7 @@ def _check_uniqueness(cls: type, options: Options, has_unique_id: bool) -> None:
         )
 
 
-def _refuse_generator(handler: Callable[..., Any]) -> None:
+def refuse_generator(handler: Callable[..., Any]) -> None:
     if inspect.isgeneratorfunction(handler) or inspect.isasyncgenfunction(handler):
         raise DefinitionError(f"{handler.__qualname__}() yields, so it would never run. Return.")
 
@@ -137,6 +139,7 @@ def _check_hooks(cls: type, leading: list[str]) -> None:
         "unique_id": leading,
         "middleware": leading,
         "should_queue": leading,
+        **dict.fromkeys(_option_methods(cls), leading),
     }
     if _is_method(cls, "backoff"):
         hooks["backoff"] = [*leading, "error"]
@@ -145,6 +148,10 @@ def _check_hooks(cls: type, leading: list[str]) -> None:
             raise DefinitionError(
                 f"{cls.__name__}.{name} must be a method: def {name}({', '.join(parameters)})."
             )
+
+
+def _option_methods(cls: type) -> tuple[str, ...]:
+    return tuple(name for name in MAY_BE_METHODS if _is_method(cls, name))
 
 
 def _is_method(cls: type, name: str) -> bool:

@@ -7,6 +7,7 @@ from ..drivers.base import Driver, Transaction
 from ..format.plans import BatchPlan, ChainPlan, Plan
 from ..format.stored import NewJob
 from .flows import Flows
+from .saved_schedules import CHANGE_JOB
 
 
 def enqueue(driver: Driver, plans: Sequence[Plan], **where: Any) -> list[NewJob]:
@@ -43,4 +44,4 @@ def start(tx: Transaction, plans: Sequence[Plan]) -> list[NewJob]:
 
 def _has_shared_key(job: NewJob) -> bool:
     payload = job.read_payload()
-    return bool(payload.unique or payload.event_key)
+    return bool(payload.unique or payload.event_key or payload.job == CHANGE_JOB)

@@ -29,6 +29,7 @@ from .batch_members import forget_member_result, list_members, note_member_resul
 from .departures import REMEMBERED_FOR, note_departure
 from .gathering import GATHER, GatheredJob, expect_members, note_member_ended
 from .pauses import wake_jobs_awaiting
+from .saved_schedules import CHANGE_JOB, RUN_OF, Run, ScheduleChange, apply_changes, note_failed_run
 from .stored_events import store_event
 from .unique import may_be_queued, release_unique_lock, take_unique_lock
 
@@ -64,12 +65,20 @@ class Flows:
 
     def prepare(self, payloads: Iterable[Payload]) -> None:
         """Fetch at once the records that ending these jobs will need."""
-        self.tx.load(key for payload in payloads for key in (payload.unique, payload.parent) if key)
+        keys = (key for payload in payloads for key in (payload.unique, payload.parent))
+        self.tx.load(key for key in keys if key and not key.startswith(RUN_OF))
 
     def start_gathered(self, key: str, jobs: Sequence[NewJob]) -> None:
         """Queue the jobs of a `step.gather`. Each has its parent already."""
         expect_members(self.tx, key, [job.read_payload().parent for job in jobs])
         self._start(jobs, "", "")
+
+    def start_runs(self, runs: Sequence[Run]) -> None:
+        """Queue what saved schedules have fired."""
+        self.prepare(run.plan.read_payload() for run in runs if isinstance(run.plan, NewJob))
+        for run in runs:
+            self._start([run.plan], run.parent, "")
+        self._tell_parents()
 
     def end(
         self,
@@ -147,9 +156,12 @@ class Flows:
     def _start(self, plans: Sequence[Plan], parent: str, batch: str) -> None:
         payloads = {plan.id: plan.read_payload() for plan in plans if isinstance(plan, NewJob)}
         self.tx.load(payload.unique for payload in payloads.values() if payload.unique)
+        if changes := [payload for payload in payloads.values() if payload.job == CHANGE_JOB]:
+            apply_changes(self.tx, [ScheduleChange.carried_by(payload) for payload in changes])
         for plan in plans:
             if isinstance(plan, NewJob):
-                self._start_job(plan, payloads[plan.id], parent, batch)
+                if payloads[plan.id].job != CHANGE_JOB:
+                    self._start_job(plan, payloads[plan.id], parent, batch)
             elif isinstance(plan, ChainPlan):
                 self._start_chain(plan, parent, batch)
             else:
@@ -219,6 +231,9 @@ class Flows:
             if ended.parent.startswith(CHAIN):
                 if chain := self.tx.get(ended.parent, ChainRecord):
                     self._advance_chain(chain, ended)
+            elif ended.parent.startswith(RUN_OF):
+                if ended.result == "failed" and ended.cause:
+                    note_failed_run(self.tx, ended.parent, ended.cause)
             elif batch := self.tx.get(ended.parent, BatchRecord):
                 self._advance_batch(batch, ended)
 

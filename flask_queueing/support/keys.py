@@ -16,9 +16,10 @@ from uuid import UUID
 
 import sqlalchemy as sa
 from sqlalchemy.orm import InstanceState, Session
-from werkzeug.local import LocalProxy
+from werkzeug.datastructures import MultiDict
 
 from .annotations import field_names
+from .conversions import conversions_by_class, is_pydantic_model, unwrapper_of
 from .naming import module_name
 
 _PLAIN = (
@@ -36,16 +37,18 @@ class UnflushedModel(Exception):
 
 def key_text(key: Any) -> str:
     """Raises `ValueError` for an object that has neither an identity nor a plain value."""
-    key = _behind_proxy(key)
+    key = _unwrapped(key)
     return str(key) if isinstance(key, _PLAIN) else _text(key)
 
 
-def _behind_proxy(value: Any) -> Any:
-    return value._get_current_object() if type(value) is LocalProxy else value  # noqa: SLF001
+def _unwrapped(value: Any) -> Any:
+    kind: type = type(value)
+    unwrap = unwrapper_of(kind)
+    return value if unwrap is None else _unwrapped(unwrap(value))
 
 
 def _text(value: Any) -> str:
-    value = _behind_proxy(value)
+    value = _unwrapped(value)
     if isinstance(value, _PLAIN):
         return repr(value)
     if isinstance(value, type):
@@ -62,9 +65,15 @@ def _text(value: Any) -> str:
         return f"[{', '.join(map(_text, value))}]"
     if isinstance(value, AbstractSet):
         return "{" + ", ".join(sorted(map(_text, value))) + "}" if value else "set()"
+    if isinstance(value, MultiDict):  # Its `items()` has only the first value of each key.
+        return _text(dict(value.lists()))
     if isinstance(value, Mapping):
         pairs = sorted(f"{_text(key)}: {_text(item)}" for key, item in value.items())
         return "{" + ", ".join(pairs) + "}"
+    if conversion := conversions_by_class.get(type(value)):
+        return f"{conversion.name}({_text(conversion.encode(value))})"
+    if is_pydantic_model(type(value)):
+        return f"{type(value).__name__}({_text(dict(value))})"
     raise ValueError(
         f"a {type(value).__name__} cannot be a key, because its text may not tell it from others. "
         "Use text, a number, a model, or a tuple or a dataclass of those"

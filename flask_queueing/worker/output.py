@@ -27,6 +27,8 @@ class Output:
         self._descriptor = descriptor
         self._as_json, self._quiet = as_json, quiet
         self._coloured = os.isatty(descriptor)
+        # In a terminal it is clear which day it is. A file is read days later.
+        self._time_format = "%H:%M:%S" if os.isatty(descriptor) else "%Y-%m-%d %H:%M:%S"
         self._lock = threading.Lock()
 
     def notice(self, event: str, text: str, **details: Any) -> None:
@@ -51,7 +53,7 @@ class Output:
             words = click.style(words, fg=_COLOURS.get(ending.kind))
         took = duration(round(ending.seconds, 4 if ending.seconds < 1 else 1), exact=True)
         line = (
-            f"{time.strftime('%H:%M:%S')}  {printable(name, _LONGEST):<24}  {job.id}  "
+            f"{time.strftime(self._time_format)}  {printable(name, _LONGEST):<24}  {job.id}  "
             f"attempt {_attempt_number(job)}  {took:>8}  {words}"
         )
         return f"{line}  {printable(ending.failure, _LONGEST)}" if ending.failure else line

@@ -3,7 +3,7 @@
 import dataclasses
 import enum
 import json
-from collections import OrderedDict
+from collections import UserDict
 from datetime import UTC, datetime, timedelta, timezone
 from decimal import Decimal
 from pathlib import Path
@@ -14,7 +14,6 @@ import msgspec
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
-from markupsafe import Markup
 from sqlalchemy.orm import Mapped, mapped_column
 from werkzeug.local import LocalProxy
 
@@ -140,8 +139,7 @@ def test_what_would_not_arrive_intact_is_refused_by_field(site):
     for value, reason in [
         (object(), "would not arrive as it was sent"),
         ([{"a": print}], "builtin_function_or_method would not arrive"),
-        (Markup("<b>"), "Markup would not arrive"),
-        (OrderedDict(), "OrderedDict would not arrive"),
+        (UserDict(), "UserDict would not arrive"),
         (iter([]), "list_iterator would not arrive"),
         (Order, "would not arrive"),
         (Stranger(), "no annotation names Stranger"),

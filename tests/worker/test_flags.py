@@ -25,7 +25,9 @@ def test_named_queues_are_emptied_in_order_with_a_line_for_each_job(lab):
     first, *lines, last = worker.stdout.splitlines()
     assert "is listening to emails, default on database" in first
     for line, job in zip(lines, [high, higher, low], strict=True):
-        assert re.fullmatch(rf"[\d:]{{8}} +Quick +{job.id} +attempt 1 +[\d.]+ m?s +done", line)
+        assert re.fullmatch(
+            rf"[\d-]{{10}} [\d:]{{8}} +Quick +{job.id} +attempt 1 +[\d.]+ m?s +done", line
+        )
     assert last == "Stopped: the queue is empty."
 
 
