@@ -96,10 +96,8 @@ class Packer:
                 packed[name] = self._pack(value)
             except RecursionError:
                 raise DispatchError(f"{owner}.{name} contains itself, or nests too deep.") from None
-            except DispatchError as error:  # from the fields of a dataclass or an event inside
-                raise DispatchError(f"{owner}.{name} is refused, because {error}") from None
             except ValueError as error:
-                raise DispatchError(f"{owner}.{name} cannot be queued: {error}.") from None
+                raise _refusal(owner, name, error) from None
         return packed
 
     def encode(self, owner: str, values: dict[str, Any]) -> bytes:
@@ -208,10 +206,10 @@ class Packer:
         dumped: dict[str, Any] = {}
         for name, value in pydantic_models.fields_of(model).items():
             try:
-                packed |= self.pack_fields(kind.__name__, {name: value})
-            except DispatchError:
+                packed[name] = self._pack(value)
+            except ValueError as error:
                 if (data := pydantic_models.dump_field(kind, name, value)) is None:
-                    raise
+                    raise _refusal(kind.__name__, name, error) from None
                 dumped[name] = self._pack(data)
         state = self.pack_fields(kind.__name__, pydantic_models.other_state_of(model))
         return [packed, dumped, state]
@@ -250,6 +248,12 @@ class Packer:
         key = [self._pack(part) for part in state.identity or ()]
         self.models.append((state, key))
         return key
+
+
+def _refusal(owner: str, field: str, error: ValueError) -> DispatchError:
+    if isinstance(error, DispatchError):  # from the fields of a dataclass or an event inside
+        return DispatchError(f"{owner}.{field} is refused, because {error}")
+    return DispatchError(f"{owner}.{field} cannot be queued: {error}.")
 
 
 def in_fixed_order(packed: Any) -> Any:

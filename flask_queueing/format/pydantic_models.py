@@ -18,7 +18,7 @@ def fields_of(model: Any) -> dict[str, Any]:
     """Its declared fields, without what a `cached_property` has put beside them."""
     values = vars(model)
     try:
-        return {name: values[name] for name in type(model).model_fields}
+        return {name: values[name] for name in _declared(type(model))}
     except KeyError as missing:
         raise ValueError(f"its {type(model).__name__} has no value for {missing}") from None
 
@@ -26,7 +26,7 @@ def fields_of(model: Any) -> dict[str, Any]:
 def other_state_of(model: Any) -> dict[str, Any]:
     """What a model holds besides its fields. Empty parts are left out."""
     state = {
-        "unset": sorted(type(model).model_fields.keys() - model.model_fields_set),
+        "unset": sorted(_declared(type(model)).keys() - model.model_fields_set),
         "extra": model.model_extra,
         "private": getattr(model, "__pydantic_private__", None),
     }
@@ -52,14 +52,14 @@ def dump_field(cls: type, name: str, value: object) -> list[Any] | None:
 
 
 def load_field(cls: Any, name: str, dumped: list[Any]) -> Any:
-    if name not in cls.model_fields:
+    if name not in _declared(cls):
         raise UnknownJob(f"The payload has {name}; {cls.__name__} does not.")
     return _adapter(cls, name).validate_json(msgspec.json.encode(dumped))[0]
 
 
 def build_model(cls: Any, fields: dict[str, Any], state: dict[str, Any]) -> Any:
     """Rebuild a model as pydantic does for a copy. A field that is new gets its default."""
-    declared, extra = cls.model_fields, state.get("extra", {})
+    declared, extra = _declared(cls), state.get("extra", {})
     if unknown := fields.keys() - declared.keys():
         raise UnknownJob(f"The payload has {', '.join(sorted(unknown))}; {cls.__name__} does not.")
     were_set = (fields.keys() | extra.keys()) - set(state.get("unset", ()))
@@ -93,6 +93,12 @@ def _private_attributes(cls: Any, stored: dict[str, Any]) -> dict[str, Any] | No
         if name not in values and (default := attribute.get_default()) is not PydanticUndefined:
             values[name] = default
     return values
+
+
+@lru_cache(maxsize=1024)
+def _declared(cls: Any) -> dict[str, Any]:
+    """Reading `model_fields` takes longer than all else that is done for a small model."""
+    return dict(cls.model_fields)
 
 
 @lru_cache(maxsize=1024)
