@@ -16,17 +16,19 @@ from ..errors import UnknownJob
 
 def fields_of(model: Any) -> dict[str, Any]:
     """Its declared fields, without what a `cached_property` has put beside them."""
+    cls: type = type(model)
     values = vars(model)
     try:
-        return {name: values[name] for name in _declared(type(model))}
+        return {name: values[name] for name in _declared(cls)}
     except KeyError as missing:
-        raise ValueError(f"its {type(model).__name__} has no value for {missing}") from None
+        raise ValueError(f"its {cls.__name__} has no value for {missing}") from None
 
 
 def other_state_of(model: Any) -> dict[str, Any]:
     """What a model holds besides its fields. Empty parts are left out."""
+    cls: type = type(model)
     state = {
-        "unset": sorted(_declared(type(model)).keys() - model.model_fields_set),
+        "unset": sorted(_declared(cls).keys() - model.model_fields_set),
         "extra": model.model_extra,
         "private": getattr(model, "__pydantic_private__", None),
     }
@@ -97,7 +99,7 @@ def _private_attributes(cls: Any, stored: dict[str, Any]) -> dict[str, Any] | No
 
 @lru_cache(maxsize=1024)
 def _declared(cls: Any) -> dict[str, Any]:
-    """Reading `model_fields` takes longer than all else that is done for a small model."""
+    """`model_fields` is a property that does some work each time that it is read."""
     return dict(cls.model_fields)
 
 
