@@ -1,7 +1,7 @@
 """Committing an attempt's writes together with entries in its job's commit log."""
 
 import time
-from typing import Any
+from typing import Any, NoReturn
 
 import sqlalchemy as sa
 
@@ -13,7 +13,7 @@ from ..drivers.base import Driver
 from ..drivers.sql.link import is_outage
 from ..errors import StoreUnavailable
 from ..format.log_entries import Checkpoint, LogEntry, Receipt
-from ..format.outcomes import Committable, Returned
+from ..format.outcomes import Committable, Outcome, Returned
 from ..format.status import JobStatus
 from ..format.stored import StoredJob
 from ..jobs.interrupts import Stop
@@ -34,13 +34,23 @@ class LoggedCommits:
         self._follows = last_start(status)
         self.log = CommitLog(job.id, log_stores(runtime, connection))
         self.unsaved: list[Checkpoint] = []  # These go with the next commit.
+        self._stop: Stop | None = None
+
+    def stop(self, outcome: Outcome) -> NoReturn:
+        """End the attempt. It commits nothing more, whatever its `except` or `finally` does."""
+        self._stop = Stop(outcome)
+        raise self._stop
+
+    def keep_stopping(self) -> None:
+        if self._stop:
+            raise self._stop
 
     def stop_if_settled(self) -> None:
         """End the attempt if the log shows that its work is done, or that its claim is gone."""
         if receipt := self.log.receipt(self._follows):
-            raise Stop(receipt.outcome)
+            self.stop(receipt.outcome)
         if self.log.bars(self._token):
-            raise Stop(Returned())
+            self.stop(Returned())
 
     def revoke(self) -> Receipt | None:
         return self.log.revoke(self._token, self._follows)
@@ -74,6 +84,7 @@ class LoggedCommits:
 
     def _commit_with_writes(self, entries: list[Receipt | Checkpoint]) -> list[Driver]:
         """Commit the session, with a copy of the entries in each database that it wrote to."""
+        self.keep_stopping()
         added_to: list[Driver] = []
         if (session := self._runtime.session()) is None:
             return added_to
@@ -109,7 +120,7 @@ class LoggedCommits:
             has_grown = self.log.load()
             self.stop_if_settled()
             if not has_grown or self.log.steps.size != checkpoints:
-                raise Stop(Returned())  # Another attempt has got further, so this one starts over.
+                self.stop(Returned())  # Another attempt has got further, so this one starts over.
 
     def _note(self, entries: list[Receipt | Checkpoint], stores: list[Driver]) -> None:
         self.unsaved = []
@@ -131,4 +142,4 @@ class LoggedCommits:
             except StoreUnavailable:
                 time.sleep(_PAUSE_IN_OUTAGE)  # The job's timeout puts an end to this.
         if receipt or self.log.steps.size != checkpoints:
-            raise Stop(receipt.outcome if receipt else Returned())
+            self.stop(receipt.outcome if receipt else Returned())

@@ -20,6 +20,7 @@ class Gathering(Struct):
 
     total: int
     pending: int
+    retries: int = 0  # how often a retry by hand has had it repeat its failed jobs
 
 
 class GatheredJob(Struct, omit_defaults=True):
@@ -53,6 +54,19 @@ def expect_members(tx: Transaction, key: str, members: Sequence[str]) -> None:
     gathering.pending += len(members)
     tx.put(key, gathering)
     tx.delete(*members)
+
+
+def await_retried_members(
+    tx: Transaction, key: str, failed: dict[int, GatheredJob], retries: int
+) -> None:
+    """Wait again for those of these failed members that are under way once more."""
+    members = {member.id: member_key(key, position) for position, member in failed.items()}
+    jobs = tx.jobs(list(members)).values()
+    under_way = [job.id for job in jobs if job.state in ("queued", "delayed", "running")]
+    if (gathering := tx.get(key, Gathering)) and gathering.retries < retries:
+        gathering.retries = retries
+        tx.put(key, gathering)
+        expect_members(tx, key, [members[job_id] for job_id in under_way])
 
 
 def note_member_ended(tx: Transaction, member: str, ended: GatheredJob) -> None:

@@ -6,6 +6,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from ..admin.actions import JobActions
 from ..app.drafts import Inherited, JobDraft
 from ..app.restoring import restore_result
 from ..errors import GatherFailed, StepError
@@ -15,7 +16,14 @@ from ..format.payload import amend
 from ..format.status import Pause
 from ..format.stored import NewJob
 from ..jobs.base import Job
-from ..rules.gathering import GatheredJob, Gathering, gathering_key, member_key, read_members
+from ..rules.gathering import (
+    GatheredJob,
+    Gathering,
+    await_retried_members,
+    gathering_key,
+    member_key,
+    read_members,
+)
 from ..support.naming import short_name
 from ..support.text import plural
 from .passes import Pass
@@ -58,7 +66,13 @@ def checked_jobs(name: str, jobs: Iterable[Job]) -> list[Job]:
 def _finish(steps: Pass, name: str, key: str, jobs: Iterable[Job]) -> StepFinished:
     """Start the jobs, wait for them, or note how they have ended: whichever is next."""
     gathering = steps.driver.get(key, Gathering)
+    retries = len(steps.history.redone.get(name, ()))
+    if gathering and gathering.retries < retries:
+        _retry_failed_members(steps, key, retries)
+        gathering = steps.driver.get(key, Gathering)
     if gathering and gathering.pending:
+        if name not in steps.history.began:
+            steps.save(StepBegan(name, "gather", about=plural(gathering.pending, "job")))
         steps.suspend(Suspended(Pause("gather", name, key=key)))
     members = read_members(steps.driver, key) if gathering else {}
     if to_start := _jobs_to_start(steps, name, key, jobs, members):
@@ -72,22 +86,34 @@ def _finish(steps: Pass, name: str, key: str, jobs: Iterable[Job]) -> StepFinish
     return finished
 
 
+def _retry_failed_members(steps: Pass, key: str, retries: int) -> None:
+    """A copy of a failed job would repeat its finished steps, and run beside a retry of its own."""
+    members = read_members(steps.driver, key)
+    failed = {position: member for position, member in members.items() if member.error}
+    actions = JobActions(steps.runtime, steps.attempt.setup.connection)
+    actions.retry(member.id for member in failed.values())
+    steps.driver.transact(lambda tx: await_retried_members(tx, key, failed, retries))
+
+
 def _jobs_to_start(
     steps: Pass, name: str, key: str, jobs: Iterable[Job], members: dict[int, GatheredJob]
 ) -> tuple[NewJob, ...]:
-    """At first that is all of them. After a retry by hand, it is those that had failed."""
+    """At first that is all of them. After a retry by hand, it is the failed ones that are gone."""
     earlier = steps.history.redone.get(name)
     failed = earlier[-1].errors if earlier else {}
     again = {
         p for p, member in members.items() if member.error and failed.get(p) == _error_of(member)
     }
+    stored = steps.driver.jobs([members[p].id for p in again]) if again else {}
+    still_failed = {job.id for job in stored.values() if job.state == "failed"}
+    again = {p for p in again if members[p].id not in still_failed}
     if members and not again:
         return ()
     listed = checked_jobs(name, jobs)
     if members and len(listed) != len(members):
         raise StepError(
             f"The step {name!r} had {plural(len(members), 'job')}, and now has {len(listed):,}, so "
-            "it is unclear which have failed. Retry the failed jobs first, and then this one."
+            "it is unclear which have failed. Give it the same jobs as before."
         )
     inherited = Inherited.of(steps.attempt.payload, is_gathered=True)
     drafts = {

@@ -4,7 +4,7 @@ import inspect
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, NoReturn
+from typing import Any, NoReturn, Protocol
 
 from ..admin.actions import cancel_requests
 from ..app import transaction
@@ -12,13 +12,12 @@ from ..app.restoring import pack_value, restore_value
 from ..attempts.attempt import Attempt
 from ..drivers.base import Driver
 from ..errors import DispatchError, StepError, StoreUnavailable
-from ..format.log_entries import Checkpoint, StepKind
+from ..format.log_entries import Checkpoint, Rewound, StepKind
 from ..format.notices import AtCheckpoint, AtStep
 from ..format.outcomes import Cancelled, Returned, Suspended
 from ..format.shapes import Types
 from ..jobs.events import event_classes
-from ..jobs.interrupts import Stop
-from ..rules.steps import StepHistory
+from ..rules.steps import StepHistory, last_final_failure
 from ..support.annotations import resolvable_annotations
 from ..support.ids import digest
 
@@ -26,6 +25,14 @@ MOST_STEPS = 50_000
 MOST_RESULT_BYTES = 64 * 2**20  # for all the steps of one job together
 LONGEST_NAME = 200
 _LOOK_FOR_CANCEL_EVERY = 0.1
+
+
+class OpenLoop(Protocol):
+    """A `step.each` that has begun, and whose end is not committed yet."""
+
+    def before_release(self) -> None: ...
+
+    def before_next_step(self) -> None: ...
 
 
 class Pass:
@@ -36,7 +43,7 @@ class Pass:
         self.runtime, self.driver = attempt.runtime, attempt.driver
         self.commits = attempt.commits
         self.current: str | None = None  # the step whose function or loop is running
-        self.on_release: Callable[[], None] | None = None
+        self.loop: OpenLoop | None = None
         self._key_names: dict[str, str] = {}
         self._reached: set[str] = set()
         self._look_for_cancel_at = 0.0
@@ -53,12 +60,15 @@ class Pass:
 
     def reach(self, name: str, kind: StepKind, was: str | None) -> str:
         """Note that the job has come to a step. Returns the name that its checkpoints have."""
+        self.commits.keep_stopping()
         name = check_name(name)
         if self.current is not None:
             raise StepError(
                 f"The step {name!r} was called while the step {self.current!r} runs. Steps go one "
                 "after another: move it out, or use step.gather() for jobs that run side by side."
             )
+        if self.loop:
+            self.loop.before_next_step()
         first_name = name if was is None else check_name(was)
         if (
             first_name != name
@@ -83,7 +93,7 @@ class Pass:
             )
         self._reached.add(name)
         self._key_names[name] = first_name
-        if stored_kind is not None:
+        if stored_kind is not None or name in self.history.redone:
             self._discard_repeated_work()
         return name
 
@@ -110,7 +120,7 @@ class Pass:
 
     def save(self, checkpoint: Checkpoint) -> list[Driver]:
         """Commit the session's writes with a checkpoint. Returns the stores that hold it."""
-        stores = self.commits.commit_checkpoint(checkpoint)
+        stores = self.commits.commit_checkpoint(*self._opening_entries(), checkpoint)
         self.attempt.start_tries_afresh()
         self.attempt.tell_worker(AtCheckpoint(time.monotonic()))
         return stores
@@ -119,22 +129,22 @@ class Pass:
         """Nothing is lost by ending the attempt right after a checkpoint."""
         attempt = self.attempt
         if attempt.stored.id in attempt.cache.cancelled or self._is_asked_to_cancel():
-            raise Stop(Cancelled())
+            self.commits.stop(Cancelled())
         if attempt.is_stopping():
-            raise Stop(Returned())
+            self.commits.stop(Returned())
 
     def suspend(self, outcome: Suspended) -> NoReturn:
         if self.commits.unsaved:
             self.commits.commit_checkpoint()
-        raise Stop(Cancelled() if self._is_asked_to_cancel() else outcome)
+        self.commits.stop(Cancelled() if self._is_asked_to_cancel() else outcome)
 
     def is_cut_short(self, name: str) -> bool:
         pause = self.attempt.status.pause
         return pause is not None and pause.step == name and pause.cut_short
 
     def before_release(self) -> None:
-        if self.on_release:
-            self.on_release()
+        if self.loop:
+            self.loop.before_release()
 
     def allow_types_of(self, function: Callable[..., Any]) -> None:
         """A step's result may also be of a class that its function's annotations name."""
@@ -158,6 +168,11 @@ class Pass:
 
     def unpack(self, stored: str) -> Any:
         return restore_value(self.runtime, self._types, stored) if stored else None
+
+    def _opening_entries(self) -> list[Checkpoint]:
+        """A failure from before the job's first checkpoint has undone none of its steps."""
+        failure = 0 if self.history.size else last_final_failure(self.attempt.status)
+        return [Rewound([], failure)] if failure else []
 
     def _annotations(self) -> list[object]:
         job_class = type(self.attempt.job)

@@ -38,6 +38,7 @@ def run_step(
         if not inspect.isawaitable(result):
             run.prepare(result, awaited=False)
     if inspect.isawaitable(result):
+        steps.current = name  # No other step may begin before this one has been awaited.
         return run.complete(result)
     run.commit()
     return result

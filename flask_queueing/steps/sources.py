@@ -75,7 +75,15 @@ def _primary_key(name: str, query: sa.Select[Any]) -> tuple[list[Any], bool]:
             f"The step {name!r} cannot tell its rows apart. Select one model, or columns of one "
             "table that has a primary key."
         )
-    return list(table.primary_key), False
+    key = list(table.primary_key)
+    selected = query.selected_columns
+    merges_rows = query.compare(query.distinct()) or not query.compare(query.group_by(None))
+    if merges_rows and not all(selected.corresponding_column(c) is not None for c in key):
+        raise StepError(
+            f"The step {name!r} cannot walk a select that merges rows with distinct or group_by. "
+            "Fetch its rows in a step.run(), and walk that list."
+        )
+    return key, False
 
 
 def _is_ordered_by(query: sa.Select[Any], unordered: sa.Select[Any], key: list[Any]) -> bool:
