@@ -1,6 +1,7 @@
 """The dashboard: a blueprint of server-rendered pages over the admin API."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -23,6 +24,7 @@ _PAGES: dict[str, View] = {
     "/search": pages.search,
     "/failures": pages.failures,
     "/batches": pages.batches,
+    "/batches/<batch_id>": pages.batch,
     "/schedules": pages.schedules,
     "/events": pages.events,
     "/metrics": pages.metrics,
@@ -37,21 +39,25 @@ def create_blueprint(authorize: Callable[[], object], connection: str | None) ->
     blueprint.before_request(partial(guard.admit, authorize))
     blueprint.after_request(guard.seal)
 
-    def route(rule: str, view: View, method: str) -> None:
+    def route(rule: str, view: View, *methods: str) -> None:
         def serve(**_: Any) -> ResponseReturnValue:
             visit = Visit(current_runtime(), connection)
-            if guard.is_forged():
-                message = "The form was out of date, or came from another site. Nothing changed."
-                return visit.problem("Reload the page and try again", message), 400
             try:
                 return view(visit)
             except QueueError as error:
                 status = 503 if isinstance(error, StoreUnavailable) else 500
                 return visit.problem("This page cannot be shown", str(error)), status
 
-        blueprint.add_url_rule(rule, view.__name__, serve, methods=[method])
+        blueprint.add_url_rule(rule, view.__name__, serve, methods=methods)
 
     for rule, view in _PAGES.items():
         route(rule, view, "GET")
-    route("/actions/<action>", posts.act, "POST")
+    route("/actions/<action>", posts.act, "GET", "POST")
+    with suppress(ImportError):
+        from flask_wtf.csrf import CSRFError
+
+        # Flask-WTF checks its own token before any view of ours runs.
+        blueprint.register_error_handler(
+            CSRFError, lambda error: posts.refuse_form(Visit(current_runtime(), connection))
+        )
     return blueprint

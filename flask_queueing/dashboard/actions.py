@@ -1,78 +1,133 @@
-"""What the buttons do. Each posts one `target`: an id, a queue's name or a group of failures."""
+"""What the buttons do. Each looks at what came of it, and picks the notice that says so."""
 
 import time
 from collections.abc import Callable
-from functools import partial
 from typing import NamedTuple
 
 from ..admin.admin import Admin
+from ..monitoring.backlog import Backlog
 from ..rules.settling import FAILURE
 from ..support.chunks import chunks
-from ..support.text import plural
+from .notices import Notice
 
 _PATIENCE = 10  # seconds of work for one request, well inside a web server's timeout
 _AT_ONCE = 500
 
 
-class Effect(NamedTuple):
-    """How many things an action has changed, and how many it had no time for."""
+class Press(NamedTuple):
+    """What a button was pressed for."""
 
-    n: int
-    left: int = 0
-
-
-class Action(NamedTuple):
-    """What a button does, and the notice that follows."""
-
-    run: Callable[[Admin, str], Effect]
-    success: str
-    no_effect: str = ""
-
-    def report(self, n: int, left: int) -> str:
-        text = self.success.format(jobs=plural(n, "job")) if n else self.no_effect
-        return f"{text} That leaves {left:,}: press the button again to go on." if left else text
+    target: str  # an id, a queue's name or a group of failures; "*" is all of them
+    # These say which failures of a group the page showed.
+    job_class: str
+    shown_at: float
+    shown: int
 
 
-def _job(verb: Callable[[Admin, list[str]], list[str]], admin: Admin, job_id: str) -> Effect:
-    return Effect(len(verb(admin, [job_id])))
+def _retry(admin: Admin, press: Press) -> Notice:
+    if admin.retry([press.target]):
+        return Notice("retried", 1)
+    job = admin.find(press.target)
+    return Notice("retry-refused" if job and job.state == "failed" else "not-retried")
 
 
-def _failures(verb: Callable[[Admin, list[str]], list[str]], admin: Admin, group: str) -> Effect:
+def _delete(admin: Admin, press: Press) -> Notice:
+    return Notice("deleted", 1) if admin.forget([press.target]) else Notice("not-deleted")
+
+
+def _run_now(admin: Admin, press: Press) -> Notice:
+    job = admin.find(press.target)
+    if job is None or not job.run_now():
+        return Notice("not-hurried")
+    if job.held:
+        return Notice("still-held")
+    return Notice("hurried-paused" if Backlog(admin).is_paused(job.queue) else "hurried")
+
+
+def _cancel(admin: Admin, press: Press) -> Notice:
+    was_accepted = bool(admin.cancel([press.target]))
+    job = admin.find(press.target)
+    state = job.state if job else None
+    if was_accepted:
+        return Notice("cancelled" if state == "cancelled" else "asked-to-stop")
+    return Notice("cannot-stop" if state == "running" else "not-cancelled")
+
+
+class _Tally(NamedTuple):
+    tried: int
+    changed: int
+    left: int
+
+
+def _retry_group(admin: Admin, press: Press) -> Notice:
+    tried, changed, left = _act_on_shown_failures(admin, press, admin.retry)
+    if changed:
+        return Notice("retried", changed, left)
+    return Notice("retry-refused" if tried else "not-retried", left=left)
+
+
+def _delete_group(admin: Admin, press: Press) -> Notice:
+    _, changed, left = _act_on_shown_failures(admin, press, admin.forget)
+    return Notice("deleted" if changed else "not-deleted", changed, left)
+
+
+def _act_on_shown_failures(
+    admin: Admin, press: Press, act: Callable[[list[str]], list[str]]
+) -> _Tally:
+    """A job that has failed since the page was made is left alone, as nobody has seen it."""
     deadline = time.monotonic() + _PATIENCE
-    # Oldest first, in case there is no time for all.
-    ids = admin.ids("failed", label=None if group == "*" else FAILURE + group)[::-1]
-    acted, left = 0, len(ids)
-    for some in chunks(ids, _AT_ONCE):
-        acted, left = acted + len(verb(admin, some)), left - len(some)
+    label = None if press.target == "*" else FAILURE + press.target
+    tried = changed = 0
+    # The oldest go first, in case there is no time for all.
+    for ids in chunks(admin.ids("failed", label=label)[::-1], _AT_ONCE):
+        found = admin.driver.jobs(ids)
+        jobs = [found[job_id] for job_id in ids if job_id in found]
+        if press.job_class:
+            jobs = [job for job in jobs if job.read_payload().job == press.job_class]
+        shown = [job.id for job in jobs if job.due <= press.shown_at][: press.shown - tried]
+        tried += len(shown)
+        changed += len(act(shown))
         if time.monotonic() > deadline:
-            break
-    return Effect(acted, left)
+            return _Tally(tried, changed, press.shown - tried)
+    return _Tally(tried, changed, 0)
 
 
-def _queue(verb: Callable[[Admin, list[str]], object], admin: Admin, name: str) -> Effect:
-    verb(admin, [name])
-    return Effect(1)
+def _pause(admin: Admin, press: Press) -> Notice:
+    admin.pause([press.target])
+    return Notice("paused")
 
 
-_RETRIED = (
-    "Queued {jobs} again.",
-    "Nothing was retried: it is no longer failed, is a duplicate, or its batch was cancelled.",
-)
-_DELETED = "Deleted {jobs}.", "Nothing was deleted: it is no longer failed."
+def _resume(admin: Admin, press: Press) -> Notice:
+    before = admin.control()
+    was_paused = bool(before.paused) if press.target == "*" else before.pauses(press.target)
+    admin.resume([press.target])
+    if admin.control().pauses(press.target):
+        return Notice("all-paused")
+    if Backlog(admin).suspended:
+        return Notice("suspended")
+    return Notice("resumed" if was_paused else "not-paused")
 
-ACTIONS = {
-    "retry": Action(partial(_job, Admin.retry), *_RETRIED),
-    "delete": Action(partial(_job, Admin.forget), *_DELETED),
-    "run": Action(partial(_job, Admin.run_now), "The job is due now.", "It is no longer delayed."),
-    "cancel": Action(partial(_job, Admin.cancel), "Cancelled the job.", "It had already ended."),
-    "retry-group": Action(partial(_failures, Admin.retry), *_RETRIED),
-    "delete-group": Action(partial(_failures, Admin.forget), *_DELETED),
-    "pause": Action(partial(_queue, Admin.pause), "Paused. Running jobs will finish."),
-    "resume": Action(partial(_queue, Admin.resume), "Resumed."),
-    "retry-batch": Action(lambda admin, batch: Effect(admin.retry_batch(batch)), *_RETRIED),
-    "cancel-batch": Action(
-        lambda admin, batch: Effect(admin.cancel_batch(batch)),
-        "Cancelled the batch. Running jobs will finish.",
-        "The batch had already finished.",
-    ),
+
+def _retry_batch(admin: Admin, press: Press) -> Notice:
+    failed = admin.failed_members(press.target)
+    if retried := admin.retry(failed):
+        return Notice("retried", len(retried))
+    return Notice("retry-refused" if failed else "not-retried")
+
+
+def _cancel_batch(admin: Admin, press: Press) -> Notice:
+    return Notice("batch-cancelled" if admin.cancel_batch(press.target) else "batch-ended")
+
+
+ACTIONS: dict[str, Callable[[Admin, Press], Notice]] = {
+    "retry": _retry,
+    "delete": _delete,
+    "run": _run_now,
+    "cancel": _cancel,
+    "retry-group": _retry_group,
+    "delete-group": _delete_group,
+    "pause": _pause,
+    "resume": _resume,
+    "retry-batch": _retry_batch,
+    "cancel-batch": _cancel_batch,
 }

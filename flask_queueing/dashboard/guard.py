@@ -38,8 +38,6 @@ def admit(authorize: Callable[[], object]) -> Response | None:
 
 
 def is_forged() -> bool:
-    if request.method != "POST":
-        return False
     # A sibling subdomain can plant a cookie, but cannot make a browser call it the same origin.
     if request.headers.get("Sec-Fetch-Site", "same-origin") != "same-origin":
         return True

@@ -1,20 +1,21 @@
 """Paging and searching jobs, with a bound on what one request looks at."""
 
-import re
-import unicodedata
-from collections.abc import Collection
 from dataclasses import dataclass
-from functools import partial
-from typing import NamedTuple, Self
+from functools import cache
+from typing import NamedTuple
 
 from ..admin.admin import Admin
-from ..drivers.base import matcher
-from ..format.stored import State
-from ..jobs.info import JobInfo
+from ..format.stored import State, StoredJob
+from ..jobs.info import BatchInfo, JobInfo
 from ..monitoring import recent
+from ..support.chunks import chunks
+from .query import Query
 
 PAGE = 25
-REACH = 200
+PREVIEW = 8  # rows for each state, when all of them are searched
+REACH = 100  # A search looks at so many jobs for each row that it may show.
+_AT_ONCE = 500
+_BATCHES_SEARCHED = 500
 
 STATES: dict[str, State] = {
     "waiting": "queued",
@@ -25,24 +26,6 @@ STATES: dict[str, State] = {
     "cancelled": "cancelled",
 }
 TABS = ("waiting", "delayed", "running", "recent", "failed", "kept", "cancelled")
-
-
-@dataclass(frozen=True)
-class Query:
-    text: str = ""
-    queue: str | None = None
-    label: str | None = None
-
-    @classmethod
-    def parse(cls, typed: str, queues: Collection[str]) -> Self:
-        """`Order #42` and `order 42` mean `Order:42`. A word that names a queue picks it."""
-        text = unicodedata.normalize("NFKC", typed)
-        text = re.sub(r"\d", lambda digit: str(int(digit[0])), text)
-        words = re.sub(r"(?<!\S)(\w+)\s*[:#]\s*(\S+)", r"\1:\2", text).split()
-        by_name = {name.lower(): name for name in queues}
-        queue = next((by_name[word.lower()] for word in words if word.lower() in by_name), None)
-        rest = [word.rstrip(",") for word in words if word.lower() not in by_name]
-        return cls(re.sub(r"(?<!\S)([^\W\d]\w*) (\d+)(?!\S)", r"\1:\2", " ".join(rest)), queue)
 
 
 class Place(NamedTuple):
@@ -59,30 +42,89 @@ class Listing:
     searched: int = 0  # how far the search has got, if there are jobs beyond that
 
 
-def list_jobs(admin: Admin, tab: str, query: Query, place: Place, size: int = PAGE) -> Listing:
-    """A search looks at `REACH` jobs for each row that it may show."""
-    start, skip, after = place
-    if tab == "recent":
-        fits, entries = matcher(query.text), recent.read(admin.driver)
-        found = [e for e in entries if query.queue in (None, e.queue) and fits(e.id, e.title)]
-        return Listing(found[start : start + size], *neighbours(start, len(found) - start, size))
+class Count(NamedTuple):
+    jobs: int | None
+    may_be_more: bool = False
 
-    window = size * REACH if query.text else size + 1
-    mark = (start - 1, after) if start and after else None
-    browse = partial(
-        admin.driver.browse, STATES[tab], queue=query.queue, label=query.label, mark=mark
-    )
-    ids, seen = browse(start, window, text=query.text)
-    rows = admin.load(ids[skip : skip + size])
-    if not query.text:
-        return Listing(rows, *neighbours(start, seen, size))
-    previous = Place(start, max(skip - size, 0), after) if skip else neighbours(start, 0, window)[0]
-    if len(ids) > skip + size:
-        return Listing(rows, previous, Place(start, skip + size, after))
-    if seen == window:
-        last = "".join(browse(start + seen - 1, 1)[0])
-        return Listing(rows, previous, Place(start + seen, 0, last), start + seen)
-    return Listing(rows, previous, None)
+
+class Search:
+    """Finds what fits one query. It tests each job once, however many listings ask."""
+
+    def __init__(self, admin: Admin, query: Query) -> None:
+        self._admin, self._query = admin, query
+        self._verdicts: dict[str, bool] = {}
+        self._find_batch = cache(admin.find_batch)
+
+    def page(self, tab: str, place: Place, size: int = PAGE) -> Listing:
+        start, skip, after = place
+        if tab == "recent":
+            found = self._recent()
+            around = neighbours(start, len(found) - start, size)
+            return Listing(found[start : start + size], *around)
+        if not self._query.reads_jobs:
+            ids, seen = self._browse(tab, place, size + 1)
+            return Listing(
+                self._admin.load(ids[skip : skip + size]), *neighbours(start, seen, size)
+            )
+
+        window = size * REACH
+        ids, seen = self._browse(tab, place, window)
+        matches = self._matches(ids)
+        rows = self._admin.load(matches[skip : skip + size])
+        previous, _ = neighbours(start, 0, window)
+        if skip:
+            previous = Place(start, max(skip - size, 0), after)
+        if len(matches) > skip + size:
+            return Listing(rows, previous, Place(start, skip + size, after))
+        if seen == window:
+            return Listing(rows, previous, Place(start + seen, 0, "".join(ids[-1:])), start + seen)
+        return Listing(rows, previous, None)
+
+    def count(self, tab: str, size: int) -> Count:
+        """How many jobs fit, among those that a first page of this size looks at."""
+        ids, seen = self._browse(tab, Place(), size * REACH)
+        return Count(len(self._matches(ids)), may_be_more=seen == size * REACH)
+
+    def batches(self) -> list[BatchInfo]:
+        if batch := self._find_batch(self._query.text):
+            return [batch]
+        latest = self._admin.batches(_BATCHES_SEARCHED) if self._query.text else []
+        return [batch for batch in latest if self._query.fits(batch.id, batch.name)]
+
+    def _recent(self) -> list[recent.Recent]:
+        query = self._query
+        return [
+            entry
+            for entry in recent.read(self._admin.driver)
+            if query.queue in (None, entry.queue)
+            and query.fits(entry.id, entry.title, entry.queue, entry.error)
+        ]
+
+    def _browse(self, tab: str, place: Place, limit: int) -> tuple[list[str], int]:
+        mark = (place.start - 1, place.after) if place.start and place.after else None
+        queue, label = self._query.queue, self._query.label
+        browse = self._admin.driver.browse
+        return browse(STATES[tab], place.start, limit, queue=queue, label=label, mark=mark)
+
+    def _matches(self, ids: list[str]) -> list[str]:
+        untested = [job_id for job_id in ids if job_id not in self._verdicts]
+        for some in chunks(untested, _AT_ONCE):
+            for stored in self._admin.driver.jobs(some).values():
+                self._verdicts[stored.id] = self._fits(stored)
+        return [job_id for job_id in ids if self._verdicts.get(job_id)]
+
+    def _fits(self, stored: StoredJob) -> bool:
+        query = self._query
+        if query.job_class and query.job_class != stored.read_payload().job:
+            return False
+        if query.fits(stored.id, stored.title):  # This spares decoding the rest.
+            return True
+        job = JobInfo(self._admin, stored)
+        about = [job.title, job.queue, job.arguments, job.error or ""]
+        about += [attempt.error for attempt in job.history[:-1] if attempt.error]
+        if job.batch_id and (batch := self._find_batch(job.batch_id)):
+            about.append(batch.name)
+        return query.fits(job.id, *about)
 
 
 def neighbours(start: int, left: int, size: int = PAGE) -> tuple[Place | None, Place | None]:

@@ -1,8 +1,9 @@
 """What each page shows."""
 
+from collections import Counter
 from dataclasses import replace
 
-from flask import abort, redirect
+from flask import abort, redirect, request
 from flask.typing import ResponseReturnValue
 
 from ..monitoring import alerts, recent
@@ -10,10 +11,13 @@ from ..monitoring.overview import Overview
 from ..monitoring.series import SPANS, Span
 from ..rules.settling import FAILURE
 from . import assets, charts
-from .listing import PAGE, STATES, TABS, Place, Query, list_jobs, neighbours
+from .endings import can_still_succeed, ending_of
+from .groups import Groups
+from .listing import PAGE, PREVIEW, STATES, TABS, Count, Place, Search, neighbours
+from .query import Query
 from .visit import Visit
 
-_PREVIEW = 8  # rows for each state, when all of them are searched
+_MEMBER_STATES = ("queued", "delayed", "running", "done", "failed", "cancelled")
 
 
 def overview(visit: Visit) -> str:
@@ -39,10 +43,20 @@ def workers(visit: Visit) -> str:
 def jobs(visit: Visit) -> str:
     if (tab := visit.text("state").lower() or "waiting") not in TABS:
         abort(404)
-    query = _query(visit)
+    query, shown_at = _query(visit), visit.now
+    search = Search(visit.admin, query)
     place = Place(visit.number("start"), visit.number("skip"), visit.text("after"))
-    listing = list_jobs(visit.admin, tab, query, place)
-    return visit.render("jobs", tab=tab, tabs=TABS, states=STATES, query=query, listing=listing)
+    key = visit.text("group")
+    return visit.render(
+        "jobs",
+        tab=tab,
+        tabs=TABS,
+        query=query,
+        listing=search.page(tab, place),
+        counts={} if key else _tab_counts(visit, query, search, tab),
+        group=Groups(visit.admin).find(key, query.job_class) if key else None,
+        shown_at=shown_at,
+    )
 
 
 def search(visit: Visit) -> ResponseReturnValue:
@@ -51,46 +65,67 @@ def search(visit: Visit) -> ResponseReturnValue:
         return redirect(visit.link("jobs"))
     if found := visit.admin.find(typed) or visit.admin.find(typed.lower()):
         return redirect(visit.link("job", job_id=found.id))
-    query = _query(visit)
-    listings = {tab: list_jobs(visit.admin, tab, query, Place(), _PREVIEW) for tab in TABS}
-    return visit.render("search", listings=listings)
+    search = Search(visit.admin, _query(visit))
+    listings = {tab: search.page(tab, Place(), PREVIEW) for tab in TABS}
+    return visit.render("search", listings=listings, batches=search.batches(), most=PREVIEW)
 
 
 def job(visit: Visit) -> ResponseReturnValue:
-    job_id = visit.path["job_id"]
-    if found := visit.admin.find(job_id):
-        return visit.render("job", job=found)
-    attempts = [entry for entry in recent.read(visit.admin.driver) if entry.id == job_id]
-    return visit.render("gone", job_id=job_id, attempts=attempts), 200 if attempts else 404
+    admin, job_id = visit.admin, visit.path["job_id"]
+    if found := admin.find(job_id):
+        seen = int(visit.now) if can_still_succeed(found) else None
+        return visit.render("job", job=found, address=visit.here(seen=seen))
+    if admin.find_batch(job_id):
+        return redirect(visit.link("batch", batch_id=job_id))
+    if (chain := admin.find_chain(job_id)) and chain.current:
+        return redirect(visit.link("job", job_id=chain.current.id))
+    attempts = [entry for entry in recent.read(admin.driver) if entry.id == job_id]
+    seen_at = request.args.get("seen", 0.0, type=float)
+    can_be_stored = job_id.isprintable() and chain is None
+    ending = ending_of(admin.driver, job_id, attempts, seen_at) if can_be_stored else None
+    page = visit.render("gone", attempts=attempts, ending=ending)
+    return page, 200 if attempts or ending else 404
 
 
 def failures(visit: Visit) -> str:
-    admin, start = visit.admin, visit.number("start")
+    start, shown_at = visit.number("start"), visit.now  # The time is read before the counts.
     # A large store's count may be from before the failures were dealt with.
     counted = visit.counted.total("failed") if visit.counted.taken is None else 0
-    sizes = admin.failure_groups()
-    labels = sorted(sizes, key=lambda label: (-sizes[label], label))[start:]
-    groups = [
-        (label.removeprefix(FAILURE), sizes[label], latest)
-        for label in labels[:PAGE]
-        for latest in admin.load(admin.driver.browse("failed", 0, 1, label=label)[0])
-    ]
-    grouped = sum(sizes.values())
+    groups = Groups(visit.admin)
+    keys = sorted(groups.sizes, key=lambda key: (-groups.sizes[key], key))[start:]
+    grouped = sum(groups.sizes.values())
     return visit.render(
         "failures",
-        groups=groups,
+        groups=[group for key in keys[:PAGE] for group in groups.under(key)],
         total=max(counted or 0, grouped),
         grouped=grouped,
-        around=neighbours(start, len(labels)),
+        around=neighbours(start, len(keys)),
+        shown_at=shown_at,
     )
 
 
 def batches(visit: Visit) -> str:
-    admin, start, wanted = visit.admin, visit.number("start"), visit.text("q")
-    found = (
-        [*filter(None, [admin.find_batch(wanted)])] if wanted else admin.batches(PAGE + 1, start)
-    )
+    admin, start = visit.admin, visit.number("start")
+    if wanted := visit.text("q"):
+        found = Search(admin, Query.parse(wanted, ())).batches()[start:]
+    else:
+        found = admin.batches(PAGE + 1, start)
     return visit.render("batches", batches=found[:PAGE], around=neighbours(start, len(found)))
+
+
+def batch(visit: Visit) -> ResponseReturnValue:
+    if (found := visit.admin.find_batch(visit.path["batch_id"])) is None:
+        message = "No batch has this id. A batch that has finished stays until it is pruned."
+        return visit.problem("No such batch", message), 404
+    everyone, state, start = found.members(), visit.text("state"), visit.number("start")
+    members = [member for member in everyone if state in ("", member.state)][start:]
+    return visit.render(
+        "batch",
+        batch=found,
+        counts=dict.fromkeys(_MEMBER_STATES, 0) | Counter(member.state for member in everyone),
+        members=members[:PAGE],
+        around=neighbours(start, len(members)),
+    )
 
 
 def schedules(visit: Visit) -> str:
@@ -122,4 +157,12 @@ def _figures(visit: Visit, span: Span, queue: str = "", job: str = "") -> Overvi
 def _query(visit: Visit) -> Query:
     queue, group = visit.text("queue"), visit.text("group")
     query = Query.parse(visit.text("q"), () if queue else visit.queue_names)
-    return replace(query, queue=queue or query.queue, label=FAILURE + group if group else None)
+    label, job_class = FAILURE + group if group else None, visit.text("job_class")
+    return replace(query, queue=queue or query.queue, label=label, job_class=job_class)
+
+
+def _tab_counts(visit: Visit, query: Query, search: Search, current: str) -> dict[str, Count]:
+    if query.reads_jobs:
+        return {tab: search.count(tab, PAGE if tab == current else PREVIEW) for tab in STATES}
+    queue = query.queue or ""
+    return {tab: Count(visit.counted.total(state, queue)) for tab, state in STATES.items()}

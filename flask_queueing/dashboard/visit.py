@@ -1,5 +1,6 @@
 """One request to the dashboard: what it asks for, and what every page needs."""
 
+from collections.abc import Iterable
 from contextlib import suppress
 from functools import cached_property
 from typing import Any
@@ -8,18 +9,24 @@ from flask import after_this_request, request, url_for
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from werkzeug.wrappers import Response
 
+from ..admin.actions import cancel_requests
 from ..admin.admin import Admin
 from ..app.runtime import Runtime
 from ..errors import StoreUnavailable
+from ..jobs.info import JobInfo
 from ..monitoring.backlog import Backlog
 from ..monitoring.counts import CachedCounts, retake
 from ..monitoring.history import totals
 from ..support.text import JOINERS
 from . import assets, formats, guard
-from .actions import ACTIONS
+from .notices import Notice
 
-_PATH_VALUES = ("job_id", "filename", "action")  # Any other belongs to the app's URL prefix.
-_QUERY_VALUES = ("span", "queue", "job", "state", "q", "group", "start", "skip", "after")
+# Any other value in a path belongs to the app's URL prefix.
+_PATH_VALUES = ("job_id", "batch_id", "filename", "action")
+_QUERY_VALUES = (
+    *("span", "queue", "job", "state", "q", "group", "job_class"),
+    *("start", "skip", "after", "seen"),
+)
 
 
 # Not the app's environment: its context processors, filters and syntax are no concern of ours.
@@ -65,6 +72,11 @@ class Visit:
         ran = (source.queue for source in totals(self.admin.driver))
         return sorted({*(self.counted.counts or ()), *self.backlog.oldest, *ran})
 
+    def asked_to_stop(self, jobs: Iterable[JobInfo]) -> set[str]:
+        """The ids of those of these jobs whose cancellation a worker has yet to carry out."""
+        ids = [job.id for job in jobs if job.state in ("queued", "delayed", "running")]
+        return cancel_requests(self.admin.driver, ids) if ids else set()
+
     def text(self, name: str) -> str:
         """A value of the query or the form, without what no store would take."""
         value = " ".join(request.values.get(name, "")[:2000].split())
@@ -90,14 +102,15 @@ class Visit:
         return str(request.endpoint).rpartition(".")[2]
 
     @property
-    def notice(self) -> str | None:
-        """What the last action did. Only its name and a number travel in the address."""
-        action = ACTIONS.get(self.text("did"))
-        return action.report(self.number("n"), self.number("left")) if action else None
+    def notice(self) -> str:
+        """What the last action did."""
+        return Notice(self.text("did"), self.number("n"), self.number("left")).text
 
-    def render(self, template: str, **values: Any) -> str:
+    def render(self, template: str, *, address: str = "", **values: Any) -> str:
+        """`address` is where live updates and buttons find this page again."""
+        helpers = {"link": self.link, "here": self.here, "tokens": guard.form_tokens}
         return _templates.get_template(f"{template}.html").render(
-            values, visit=self, link=self.link, here=self.here, tokens=guard.form_tokens
+            values | helpers, visit=self, address=address or self.here()
         )
 
     def problem(self, heading: str, message: str) -> str:

@@ -2,6 +2,7 @@ from flask_queueing import Batch
 from flask_queueing.dashboard import actions
 from tests.cli.helpers import fail
 from tests.support.site import Boom, Say, everywhere, ran
+from tests.support.waiting import wait_for
 
 pytest_plugins = ["tests.support.site_fixtures"]
 
@@ -87,8 +88,22 @@ def test_a_batch_shows_its_progress_and_is_retried_or_cancelled(site, user):
     batch = Batch([Say(), Boom(), Say()], name="Import", allow_failures=True).dispatch()
     site.step()
     site.step()
+    assert "running 2 of 3 1 1 0" in user.get("/batches").rows[0]
     page = user.follow(user.get(f"/jobs/{site.admin.ids('failed')[0]}").link(batch.id))
-    assert "running 2 of 3 1 1 0" in page.rows[0]
-    assert "running 1 of 3" in user.press(page, "Retry failed").rows[0]
+    assert [row.split()[-1] for row in page.rows] == ["done", "failed", "waiting"]
+    assert "Progress 1 of 3" in user.press(page, "Retry failed").text
     user.press(page, "Yes, cancel")
     assert site.queue.find_batch(batch.id).state == "cancelled"
+
+
+@everywhere
+def test_a_group_button_spares_what_has_failed_since_the_page_was_made(site, user):
+    again, _ = fail(site, "a", "b")
+    page = user.get("/failures")
+    shown_at = site.driver.now()
+    wait_for(lambda: site.driver.now() > shown_at)
+    site.admin.retry([again])
+    (later,) = fail(site, "later")
+    assert "Deleted 1 job." in user.press(page, "Yes, delete all").text
+    assert "Nothing was retried" in user.press(page, "Retry").text
+    assert sorted(site.admin.ids("failed")) == [again, later]

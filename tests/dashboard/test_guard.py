@@ -50,7 +50,7 @@ def test_a_change_needs_a_post_from_the_dashboards_own_page(site, setup):
     page = user.get("/queues")
     address, fields = page.form("Pause all")
     stranger = User(site.app, "/queue").client
-    assert user.client.get(address, query_string=fields).status_code == 405
+    assert user.client.get(address, query_string=fields).location == "/queue/"
     refused = [
         user.client.post(address, data={"target": "*"}),
         user.client.post(address, data=fields | {"queue_csrf": "é" * 32}),
@@ -58,7 +58,7 @@ def test_a_change_needs_a_post_from_the_dashboards_own_page(site, setup):
         stranger.post(address, data=fields),
         User(site.app, "/queue").client.post(address, data=fields | {"queue_csrf": ""}),
     ]
-    assert {response.status_code for response in refused} == {400}
+    assert all("did=stale-form" in response.location for response in refused)
     assert not site.admin.control().paused
     assert "Paused." in user.press(page, "Pause all").text
     assert site.admin.control().paused

@@ -2,9 +2,10 @@ import re
 
 import pytest
 
+from flask_queueing import Batch
 from flask_queueing.dashboard import listing
-from flask_queueing.dashboard.listing import Query
-from tests.cli.helpers import Raise
+from flask_queueing.dashboard.query import Query
+from tests.cli.helpers import Raise, fail
 from tests.monitoring.helpers import work_and_record
 from tests.support.site import Say, Ship, everywhere, saved_order
 
@@ -22,15 +23,49 @@ def pages_from(user, page):
 
 
 @pytest.mark.parametrize(
-    "typed", ["order:42", " order : 42 ", "order #42", "order 42", "order:۴۲", "ｏｒｄｅｒ：４２"]
+    "typed",
+    [
+        *("order:42", " order : 42 ", "order #42", "order#42", "order 42", "order:۴۲"),
+        *("ｏｒｄｅｒ：４２", "#42", "invoice 42", "order_id=42", "2027-0042", "No. 2027-0042"),
+    ],
 )
-def test_a_model_is_understood_as_people_type_it(typed):
-    assert Query.parse(typed, ["emails"]) == Query("order:42")
-    assert Query.parse(f"Emails {typed}", ["emails"]) == Query("order:42", "emails")
+def test_a_key_is_understood_as_people_type_it(typed):
+    query = Query.parse(typed, ["emails"])
+    for argument in ("Order:{}", '"order_id": {},'):
+        assert query.fits("42", "SendInvoice", argument.format(42))
+        for other in (420, 142, 42.5, 1.42):
+            assert not query.fits("42", "SendInvoice", argument.format(other))
 
 
 def test_a_key_keeps_its_own_punctuation():
-    assert Query.parse("Coupon: A#1:b", []).text == "Coupon:A#1:b"
+    query = Query.parse("Coupon: A#1:b", [])
+    assert query.fits("", "Coupon:A#1:b")
+    assert not query.fits("", "Coupon:A#1:c")
+
+
+@everywhere
+def test_jobs_are_found_by_their_error_their_arguments_and_their_batch(site, user):
+    error = "No default route: host 'mx.test' gave up after 30 s (code=5)"
+    failed, _ = fail(site, error, "other")
+    plain = Say({"order_id": 42, "to": "Zoë"}).dispatch().id
+    batch = Batch([Say()], name="Spring import").dispatch()
+    (member,) = site.queue.find_batch(batch.id).members()
+    searches = {
+        f"ValueError: {error}": [failed],
+        "order_id=42": [plain],
+        "default ZOË": [plain],
+        "spring import": [batch.id, member.id],
+    }
+    for typed, found in searches.items():
+        assert ids_on(user.get("/search", q=typed)) == found, typed
+
+
+def test_tab_counts_follow_the_filter(site, user, monkeypatch):
+    fail(site, "red", "blue")
+    site.queue.dispatch_many([Say("red"), Say("red"), *(Say("blue") for _ in range(30))])
+    assert "Waiting 2 Delayed 0 Running 0 Recent Failed 1 " in user.get("/jobs", q="red").text
+    monkeypatch.setattr(listing, "REACH", 1)
+    assert "Waiting 2+ Delayed 0 " in user.get("/jobs", q="red").text
 
 
 @everywhere

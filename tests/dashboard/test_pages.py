@@ -10,6 +10,7 @@ from rq.job import Job as RqJob
 from rq.serializers import JSONSerializer
 
 from flask_queueing import Batch, Event, Job, Listener, QueuedListener
+from flask_queueing.drivers.base import Move
 from flask_queueing.format.payload import FORMAT, Payload
 from flask_queueing.format.presence import ShownJob
 from tests.cli.helpers import Raise, announce_worker, fail
@@ -144,13 +145,41 @@ def test_a_finished_job_leaves_its_recent_attempts(site, user):
     assert user.get("/jobs/0123").status == 404
 
 
+def test_a_job_that_has_gone_is_said_to_have_succeeded_only_if_it_has(site, user):
+    def updated(page):
+        return user.follow(page.all("main")[0][0]["data-address"]).text
+
+    deleted, cleared = *fail(site), Say().dispatch(delay=600).id
+    cancelled, done = Say().dispatch().id, Say().dispatch().id
+    site.admin.cancel([cancelled])
+    pages = {each: user.get(f"/jobs/{each}") for each in (deleted, cleared, cancelled, done)}
+    site.work()
+    site.admin.forget([deleted])
+    site.admin.clear()
+    site.driver.transact(lambda tx: tx.move(Move(tx.jobs([cancelled])[cancelled], None)))
+    assert "This job succeeded" in updated(pages[done])
+    assert "This job was deleted" in updated(pages[deleted])
+    assert "This job was deleted" in updated(pages[cleared])
+    assert "This job is not in the store" in updated(pages[cancelled])
+    assert "This job is not in the store" in user.get(f"/jobs/{done}", seen=1).text
+
+
+def test_the_overview_counts_the_jobs_that_wait(site, user):
+    for queue in ("default", "emails", "emails"):
+        Say().dispatch(queue=queue)
+    page = user.get("/")
+    assert "Waiting now 3 " in page.text
+    assert page.rows[1].startswith("emails 2 ")
+    assert "Waiting now 2 " in user.get("/", queue="emails").text
+
+
 def test_what_users_wrote_stays_text(site, user):
     batch = Batch([Raise(MARKUP)], name=MARKUP).dispatch()
     work_and_record(site)
     (job,) = site.jobs("failed")
     showing = ["/failures", "/batches", f"/jobs/{job.id}", "/jobs?state=recent"]
     showing += [f"{path}={quote(MARKUP)}" for path in ("/search?q", "/?job", "/jobs?group")]
-    for path in [*showing, f"/batches?q={batch.id}"]:
+    for path in [*showing, f"/batches?q={batch.id}", f"/batches/{batch.id}"]:
         page = user.get(path)
         assert MARKUP in page.text, path
         assert MARKUP not in page.html, path
@@ -167,6 +196,7 @@ def test_a_mangled_address_is_no_server_error(site, user):
             assert user.get(f"{path}?{query}").status == 200
         assert user.get(f"/jobs?group={value}&did={value}&n={value}").status == 200
         assert user.get(f"/jobs/{value}").status == 404
+        assert user.get(f"/batches/{value}").status == 404
 
 
 def test_schedules_show_their_next_run_in_their_own_zone(site, user):

@@ -1,7 +1,8 @@
-// The keyboard, the charts' read-outs, and long searches. Every page works without them.
+// The keyboard, questions, the charts' read-outs, and long searches. Every page works without them.
 "use strict";
 
 document.addEventListener("keydown", (event) => {
+  if (document.querySelector(".ask:popover-open")) return keepFocusInQuestion(event);
   const typing = event.target.matches("input, select");
   if (event.key === "/" && !typing && !event.ctrlKey && !event.metaKey) {
     event.preventDefault();
@@ -15,6 +16,35 @@ document.addEventListener("keydown", (event) => {
     choose(columns.at(at < 0 ? -1 : (at + step) % columns.length));
   }
 });
+
+function keepFocusInQuestion(event) {
+  if (event.key !== "Tab") return;
+  event.preventDefault();
+  const [back, yes] = document.querySelectorAll(".ask:popover-open button");
+  (document.activeElement === back ? yes : back).focus();
+}
+
+document.addEventListener("click", (event) => {
+  const button = event.target.closest("main button");
+  if (!button) return;
+  // The second half of a double click may land on the next page, where another row has moved up.
+  if (event.detail > 1) return event.preventDefault();
+  const question = button.popoverTargetElement;
+  if (question && !question.contains(button)) {
+    event.preventDefault();
+    question.showPopover();
+    question.querySelector("button").focus();
+  }
+});
+
+// One action at a time. The mark goes again in case the user stops the request, or comes back.
+document.addEventListener("submit", (event) => {
+  if (event.target.id !== "act") return;
+  if (document.body.hasAttribute("aria-busy")) return event.preventDefault();
+  document.body.setAttribute("aria-busy", "true");
+  setTimeout(() => document.body.removeAttribute("aria-busy"), 15000);
+});
+addEventListener("pageshow", (event) => event.persisted && document.body.removeAttribute("aria-busy"));
 
 let chosen = null;
 

@@ -3,6 +3,8 @@
 
 const EVERY = 2000;
 const toggle = document.getElementById("live");
+const catchUp = document.getElementById("catch-up");
+const main = document.getElementById("content");
 let paused = sessionStorage.getItem("queue-paused") === "yes";
 
 // Unlike DOMParser, this needs no exception from a policy that requires Trusted Types.
@@ -65,35 +67,76 @@ function removeBetween(first, end) {
   }
 }
 
-function show(page) {
+function show(page, regions = document.querySelectorAll("[data-live]")) {
   document.title = page.title;
-  for (const region of document.querySelectorAll("[data-live]")) {
-    patch(region, page.getElementById(region.id));
-  }
+  for (const region of regions) patch(region, page.getElementById(region.id));
   document.dispatchEvent(new Event("refreshed"));
 }
 
-// Rows must not move under a question, a selection, or a pointer that is about to click.
+// Nothing may change under a question or a selection, or while a request is under way.
 function isInUse() {
-  return document.querySelector(":popover-open, [aria-busy]") || !getSelection().isCollapsed ||
-    (matchMedia("(hover)").matches && document.querySelector("td.actions > button:hover"));
+  return document.querySelector(":popover-open, [aria-busy]") || !getSelection().isCollapsed;
+}
+
+// Whether a row's button may be about to be pressed. A finger gives no warning of that.
+function isAiming() {
+  const tables = [...main.querySelectorAll(".table:has(.actions > button)")];
+  const hasPointer = matchMedia("(hover)").matches;
+  return tables.some((table) => !hasPointer || table.matches(":hover, :focus-within"));
+}
+
+// Pages with the same outline have the same rows and buttons, in the same places.
+function outlineOf(page) {
+  const parts = page.querySelectorAll("main [id], main .actions > button");
+  return [...parts].map((part) => part.id || part.textContent).join();
+}
+
+function update(page) {
+  const isHeld = isInUse() || (isAiming() && outlineOf(page) !== outlineOf(document));
+  catchUp.hidden = !isHeld || Boolean(isInUse());
+  setStatus(isHeld ? "Held" : "Live");
+  show(page, isHeld ? [document.getElementById("sections")] : undefined);
+}
+
+// The icon is guarded like every page, and it costs the store nothing.
+async function isSignedOut() {
+  const icon = document.querySelector("link[rel=icon]").href;
+  const options = { method: "HEAD", redirect: "manual", cache: "no-store" };
+  const answer = await fetch(icon, options).catch(() => null);
+  if (!answer) return false;
+  const isLoginPage = answer.ok && answer.headers.get("Content-Type")?.includes("html");
+  return answer.type === "opaqueredirect" || [401, 403].includes(answer.status) || isLoginPage;
+}
+
+function hideData() {
+  setStatus("Signed out");
+  catchUp.hidden = true;
+  if (main.querySelector(":scope > .empty[role=alert]")) return;
+  document.title = "Signed out · Queue";
+  for (const part of document.querySelectorAll("#notice, .badge")) part.remove();
+  main.replaceChildren(document.getElementById("signed-out").content.cloneNode(true));
 }
 
 function setStatus(status) {
   toggle.textContent = status;
-  toggle.className = status.toLowerCase();
+  toggle.className = status.toLowerCase().replace(" ", "-");
 }
 
 async function refresh() {
-  if (!paused && isInUse()) {
-    setStatus("Held");
-  } else if (!paused && !document.hidden) {
-    const address = location.href;
-    const page = await fetchPage(address);
-    if (!paused) setStatus(page ? "Live" : "Offline");
-    if (page && !paused && !isInUse() && address === location.href) show(page);
+  const address = main.dataset.address;
+  const page = paused ? null : await fetchPage(address);
+  if (page) {
+    if (!paused && address === main.dataset.address) update(page);
+  } else if (await isSignedOut()) {
+    hideData();
+  } else if (!paused) {
+    setStatus("Offline");
   }
-  setTimeout(refresh, EVERY);
+}
+
+async function keepRefreshing() {
+  if (!document.hidden) await refresh();
+  setTimeout(keepRefreshing, EVERY);
 }
 
 if (toggle) {
@@ -104,5 +147,12 @@ if (toggle) {
     sessionStorage.setItem("queue-paused", paused ? "yes" : "no");
     setStatus(paused ? "Paused" : "Live");
   });
-  setTimeout(refresh, EVERY);
+  catchUp.addEventListener("click", async () => {
+    catchUp.hidden = true;
+    const page = await fetchPage(main.dataset.address);
+    if (!page || isInUse()) return;
+    show(page);
+    setStatus(paused ? "Paused" : "Live");
+  });
+  setTimeout(keepRefreshing, EVERY);
 }
