@@ -1,6 +1,6 @@
 """`Admin`: the one API under `queue.find`, the CLI and the dashboard."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from functools import cache, partial
 from typing import Any, TypeVar, get_args
 
@@ -12,7 +12,6 @@ from ..drivers.base import Transaction
 from ..errors import UnknownId
 from ..format.payload import Payload
 from ..format.plans import BATCH, CANCELLED_CHAIN, CHAIN, BatchRecord, ChainRecord
-from ..format.presence import CONTROL, WORKER, Control, WorkerInfo
 from ..format.stored import State, StoredJob
 from ..jobs.info import BatchInfo, BatchMember, ChainInfo, JobInfo, StepInfo
 from ..rules.batch_members import members_prefix, read_member_list
@@ -205,7 +204,7 @@ class Admin(JobActions):
         tables = self.runtime.connections.app_tables
         return tables.prune_once(age) if tables else 0
 
-    # Queues and workers
+    # Queues
 
     def sizes(self, states: Collection[State], typed: Collection[str] = ()) -> dict[str, int]:
         """The queues that have jobs in these states, with how many. `typed` picks, in any case."""
@@ -216,40 +215,6 @@ class Admin(JobActions):
             if (size := sum(counts.get(state, 0) for state in states))
             and (not wanted or queue.lower() in wanted)
         }
-
-    def control(self) -> Control:
-        return self.driver.get(CONTROL, Control) or Control()
-
-    def pause(self, queues: Iterable[str] = ("*",)) -> None:
-        names = set(map(str.lower, queues))
-        self._change_control(lambda control, now: control.paused.update(names))
-
-    def resume(self, queues: Iterable[str] = ("*",)) -> None:
-        names = set(map(str.lower, queues))
-
-        def change(control: Control, now: float) -> None:
-            control.paused = set() if "*" in names else control.paused - names
-
-        self._change_control(change)
-
-    def restart(self) -> None:
-        """Have every worker that is up now exit after its current job."""
-        self._change_control(lambda control, now: setattr(control, "restart", now))
-
-    def workers(self) -> list[WorkerInfo]:
-        """The workers that have been heard from within `QUEUE_RETRY_AFTER`."""
-        known = self.driver.records(WORKER, WorkerInfo)
-        since = self.driver.now() - self.runtime.settings.retry_after
-        ours = [worker for worker in known.values() if not worker.dead and worker.seen > since]
-        return ours + [worker for worker in self.driver.own_workers() if worker.id not in known]
-
-    def _change_control(self, change: Callable[[Control, float], None]) -> None:
-        def work(tx: Transaction) -> None:
-            control = tx.get(CONTROL, Control) or Control()
-            change(control, tx.now)
-            tx.put(CONTROL, control)
-
-        self.driver.transact(work)
 
 
 def _only(typed: str, found: Sequence[T]) -> T:

@@ -7,12 +7,31 @@ import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
 from ..app import transaction
+from ..drivers.sql.dialects import dialect_of
+from ..drivers.sql.sharing import share_with_the_queue
 
 _PING_AFTER = 0.02  # seconds in the pool; no server restarts in less
 _RETURNED_AT = "flask_queueing.returned_at"
 
 
 def replace_stale_connections(engine: sa.Engine) -> None:
+    """Get one of the app's engines ready for a process that only runs jobs."""
+    if engine.name != "sqlite":
+        _test_before_use(engine)
+    if engine.name == "postgresql":
+        dialect = dialect_of(engine)
+        close_idle_connections(engine)  # Those from the app's start have missed this listener.
+        sa.event.listen(engine, "connect", lambda raw, _: dialect.set_up_for_jobs(raw))
+        share_with_the_queue(engine)
+
+
+def close_idle_connections(engine: sa.Engine) -> None:
+    pool = engine.pool
+    if isinstance(pool, sa.QueuePool) and pool.checkedin() and not pool.checkedout():
+        pool.dispose()
+
+
+def _test_before_use(engine: sa.Engine) -> None:
     """Test a connection that has sat in the pool, so that no job fails on one that was dead."""
 
     def note_return(_: Any, record: Any) -> None:
@@ -27,9 +46,8 @@ def replace_stale_connections(engine: sa.Engine) -> None:
         except engine.dialect.loaded_dbapi.Error as error:
             raise sa.exc.DisconnectionError from error  # The pool then opens a new one.
 
-    if engine.name != "sqlite":
-        sa.event.listen(engine, "checkin", note_return)
-        sa.event.listen(engine, "checkout", check)
+    sa.event.listen(engine, "checkin", note_return)
+    sa.event.listen(engine, "checkout", check)
 
 
 def give_back_connections(session: Session) -> None:

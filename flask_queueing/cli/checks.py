@@ -5,7 +5,6 @@ import socket
 import click
 
 from ..admin.admin import Admin
-from ..admin.presence import live_workers
 from ..app.runtime import current_runtime
 from ..errors import QueueError
 from ..support.text import plural
@@ -39,7 +38,7 @@ def _probe(connection: str | None, queues: list[str], *, local: bool, store_only
     if admin.connection.runs_inline:
         return f"Healthy: the {connection} connection needs no store and no worker."
     admin.connection.check_tables()
-    present = [worker for worker in live_workers(admin) if not local or worker.host == host]
+    present = [worker for worker in admin.workers() if not local or worker.host == host]
     workers = [worker for worker in present if worker.takes_jobs]
     unserved = [queue for queue in queues if not any(w.serves(queue) for w in workers)]
     if not store_only and (unserved or not workers):

@@ -9,7 +9,6 @@ import click
 from ..admin.actions import WAITING
 from ..admin.admin import Admin
 from ..admin.inventory import connections_in_use
-from ..admin.presence import restart_all
 from ..app.runtime import current_runtime
 from ..errors import QueueError
 from ..jobs.info import BatchInfo, ChainInfo
@@ -46,7 +45,7 @@ def restart(connection: str | None) -> None:
     """Have each worker exit after its current job. Its process manager starts a new one."""
     runtime = current_runtime()
     for name in [connection] if connection else connections_in_use(runtime):
-        workers = restart_all(Admin(runtime, name))
+        workers = Admin(runtime, name).restart()
         stock = sum(worker.stock for worker in workers)
         say(f"Asked {plural(len(workers) - stock, 'worker')} on {name} to finish and exit.")
         if stock:
@@ -116,6 +115,8 @@ def cancel(admin: Admin, ids: Sequence[str], yes: bool) -> None:
             say(f"Cancelled batch {each.id}. Members that are running will finish.")
         elif each.state == "running" and not isinstance(each, ChainInfo):
             say(f"Cancelling {each.name} {each.id}. Its worker is about to stop it.")
+        elif each.id in admin.requests.cancelled_ids():
+            say(f"Cancelling {each.name} {each.id}. A worker does so once the database is free.")
         else:
             say(f"Cancelled {each.name} {each.id}.")
     if missed:

@@ -8,12 +8,12 @@ from typing import NamedTuple
 from ..admin.actions import WAITING
 from ..admin.admin import Admin
 from ..admin.inventory import connections_in_use
-from ..admin.presence import live_workers
 from ..app.connections import Connection
 from ..app.runtime import Runtime
+from ..dispatch.damaged import damaged_entries
 from ..dispatch.outbox_checks import outbox_problems
 from ..drivers.base import Driver
-from ..errors import SchemaError, StoreUnavailable
+from ..errors import QueueError, SchemaError
 from ..format.stored import StoredJob
 from ..format.tokens import worker_of
 from ..jobs.spec import specs
@@ -22,7 +22,6 @@ from ..support.text import duration, plural
 
 _SAMPLE = 500  # jobs that are looked at in each waiting state
 _SLOT_SLACK = 120  # seconds; a worker looks at each schedule at least once a minute
-_DAMAGED_OUTBOX = "damaged-outbox:"
 
 
 class Finding(NamedTuple):
@@ -37,7 +36,7 @@ Check = Callable[[], Iterator[Finding]]
 
 
 def examine(runtime: Runtime) -> list[Finding]:
-    """A store that is down is a finding too, and the other checks go on without it."""
+    """A store that is down, or that refuses a check, is a finding too. The other checks go on."""
     in_use = [runtime.connections.get(name) for name in connections_in_use(runtime)]
     checks: list[Check] = [partial(_schema, connection) for connection in in_use]
     for connection in map(runtime.connections.get, runtime.connections.existing_stores()):
@@ -55,7 +54,7 @@ def examine(runtime: Runtime) -> list[Finding]:
             findings.update((finding.problem, finding) for finding in check())
         except SchemaError:
             continue  # `_schema` reports it, if this app needs the tables.
-        except StoreUnavailable as error:
+        except QueueError as error:
             finding = _from_error("store", error)
             findings.setdefault(finding.fix, finding)
     return list(findings.values())
@@ -64,6 +63,8 @@ def examine(runtime: Runtime) -> list[Finding]:
 def _from_error(check: str, error: Exception) -> Finding:
     """A store's errors end with a sentence that gives the fix."""
     problem, _, fix = str(error).rpartition(". ")
+    if not problem:
+        return Finding(check, fix, "Mend that, and run `flask queue doctor` again.")
     return Finding(check, f"{problem}.", fix)
 
 
@@ -75,7 +76,7 @@ def _schema(connection: Connection) -> Iterator[Finding]:
 
 
 def _unserved(admin: Admin) -> dict[str, int]:
-    workers = live_workers(admin)
+    workers = admin.workers()
     return {
         queue: size
         for queue, size in admin.sizes(WAITING).items()
@@ -108,7 +109,7 @@ def _queues(admin: Admin) -> Iterator[Finding]:
 
 def _old_workers(admin: Admin) -> Iterator[Finding]:
     control = admin.control()
-    for worker in live_workers(admin):
+    for worker in admin.workers():
         if not worker.is_told_to_restart(control):
             continue
         stop = f"`kill {worker.pid}` on {worker.host}"
@@ -125,7 +126,7 @@ def _old_workers(admin: Admin) -> Iterator[Finding]:
 
 
 def _troubled_workers(admin: Admin) -> Iterator[Finding]:
-    for worker in live_workers(admin):
+    for worker in admin.workers():
         if worker.problem:
             state = "is in trouble" if worker.takes_jobs else "takes no jobs"
             yield Finding(
@@ -138,7 +139,7 @@ def _troubled_workers(admin: Admin) -> Iterator[Finding]:
 
 def _abandoned_jobs(admin: Admin) -> Iterator[Finding]:
     """Any live worker of ours rescues such jobs, whichever queues it serves."""
-    claimed, workers = admin.driver.claimed(), live_workers(admin)
+    claimed, workers = admin.driver.claimed(), admin.workers()
     if any(not worker.stock for worker in workers):
         return
     if workers:
@@ -220,7 +221,7 @@ _STORE_CHECKS = (
 
 def _stranded(admin: Admin) -> Iterator[Finding]:
     connection = admin.connection.name
-    running = 0 if live_workers(admin) else sum(admin.sizes(["running"]).values())
+    running = 0 if admin.workers() else sum(admin.sizes(["running"]).values())
     if size := sum(_unserved(admin).values()) + running:
         yield Finding(
             "stranded",
@@ -237,14 +238,7 @@ def _outbox(runtime: Runtime, in_use: list[Connection]) -> Iterator[Finding]:
 
 def _damaged_outbox(runtime: Runtime) -> Iterator[Finding]:
     for tables in runtime.connections.all_tables():
-        if keys := list(tables.scan(_DAMAGED_OUTBOX, _SAMPLE)):
-            yield Finding(
-                "damaged-outbox",
-                f"The jobs of {plural(len(keys), 'commit')} were never queued, because their "
-                f"outbox entries in {tables.address} are damaged.",
-                f"Read the rows of queue_records whose names start with {_DAMAGED_OUTBOX!r}, "
-                "dispatch their jobs again, and delete the rows.",
-            )
+        yield from (Finding(*risk) for risk in damaged_entries(tables))
 
 
 def _risks(driver: Driver) -> Iterator[Finding]:

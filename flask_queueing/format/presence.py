@@ -1,10 +1,11 @@
-"""What workers say about themselves, and what operators tell them. Both are records."""
+"""What workers say about themselves, and what operators tell them."""
 
 import msgspec
 from msgspec import Struct
 
 CONTROL = "control"  # A worker reads this record before every claim.
 WORKER = "worker:"
+WORKER_FILE = "worker-"  # On SQLite, a worker's heartbeats go to this file beside the database.
 CANCEL = "cancel:"  # This record asks whichever worker runs the job to stop it.
 
 
@@ -39,6 +40,10 @@ class WorkerInfo(Struct, omit_defaults=True):
     problem: str = ""  # what an operator has to look into, in whole sentences
     restart_mark: float | None = None  # the `Control.restart` before its start; 0.1.0 gives none
 
+    @property
+    def is_of_first_release(self) -> bool:
+        return self.restart_mark is None and not self.stock
+
     def serves(self, queue: str) -> bool:
         return not self.queues or queue.lower() in map(str.lower, self.queues)
 
@@ -68,3 +73,31 @@ class Control(Struct, omit_defaults=True):
 
     def pauses(self, queue: str) -> bool:
         return "*" in self.paused or queue.lower() in self.paused
+
+
+class ControlChange(Struct, tag=True, omit_defaults=True):
+    """One command's change to `Control`."""
+
+    pause: set[str] = set()
+    resume: set[str] = set()
+    restart: float = 0
+
+    def apply_to(self, control: Control) -> None:
+        still_paused = set() if "*" in self.resume else control.paused - self.resume
+        control.paused = still_paused | self.pause
+        control.restart = self.restart or control.restart
+
+
+class Cancellation(Struct, tag=True):
+    """Someone wants these jobs cancelled."""
+
+    ids: list[str]
+
+
+class Hold(Struct, tag=True):
+    """A worker needs SQLite's write lock, and asks all workers to start no job meanwhile."""
+
+    asked_at: float
+
+
+Request = ControlChange | Cancellation | Hold  # what can wait beside a SQLite database

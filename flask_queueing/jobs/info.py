@@ -14,7 +14,7 @@ from ..errors import QueueError
 from ..format.failures import Failure
 from ..format.payload import FORMAT, Payload, encode
 from ..format.plans import BatchRecord, ChainRecord
-from ..format.presence import WORKER, ShownJob, WorkerInfo
+from ..format.presence import ShownJob, WorkerInfo
 from ..format.readable import arguments_of, split_title
 from ..format.status import HistoryEntry
 from ..format.stored import State, StoredJob
@@ -59,6 +59,8 @@ class Administrator(Protocol):
     """What a snapshot needs in order to look further or to act. `Admin` provides it."""
 
     driver: Driver
+
+    def find_worker(self, worker_id: str) -> WorkerInfo | None: ...
 
     def read_result(self, payload: Payload, result: str) -> Any: ...
 
@@ -224,7 +226,7 @@ class JobInfo:
     @cached_property
     def _shown(self) -> ShownJob | None:
         """What its worker says about it, while it runs."""
-        worker = self._admin.driver.get(WORKER + self.worker, WorkerInfo) if self.worker else None
+        worker = self._admin.find_worker(self.worker) if self.worker else None
         return next((job for job in worker.jobs if job.id == self.id), None) if worker else None
 
     @property

@@ -3,11 +3,14 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
+import msgspec
 from msgspec import Struct
 
 from .. import signals
 from ..admin.admin import Admin
-from ..drivers.base import Transaction
+from ..drivers.base import Driver, Transaction
+from ..drivers.sql.stores import sidecar_of
+from ..format.payload import encode
 from ..support.text import duration, percent
 from .backlog import Backlog
 from .history import History
@@ -46,20 +49,38 @@ class _Raised(Struct):
     changed: float = 0
 
 
+class _Memory:
+    """The alerts that have been raised. On SQLite they are in a file, which needs no lock."""
+
+    def __init__(self, driver: Driver) -> None:
+        self._driver, self._sidecar = driver, sidecar_of(driver)
+        self._in_file = self._sidecar.read(_KEY) if self._sidecar else None
+        try:
+            self.raised = msgspec.json.decode(self._in_file or b"", type=_Raised)
+        except msgspec.DecodeError:  # There is no such file, or a power cut has damaged it.
+            self.raised = driver.get(_KEY, _Raised) or _Raised()
+
+    def replace(self, alerts: set[tuple[str, str]]) -> bool:
+        """False if another process got in between. What this one saw may then be out of date."""
+
+        def swap(tx: Transaction) -> bool:
+            if unchanged := (tx.get(_KEY, _Raised) or _Raised()) == self.raised:
+                tx.put(_KEY, _Raised(alerts, tx.now))
+            return unchanged
+
+        if self._sidecar:
+            raised = _Raised(alerts, self._driver.now())
+            return self._sidecar.swap(_KEY, self._in_file, encode(raised))
+        return self._driver.transact(swap)
+
+
 def check(admin: Admin) -> list[Alert]:
     """Send the signal of each alert that is new, and return all that hold."""
-    driver, app = admin.driver, admin.runtime.app
-    before = driver.get(_KEY, _Raised) or _Raised()
+    memory, app = _Memory(admin.driver), admin.runtime.app
+    before = memory.raised
     alerts = list(_find(admin, Backlog(admin), before))
     holding = {(alert.name, alert.queue) for alert in alerts}
-
-    def swap(tx: Transaction) -> bool:
-        # If another process got in between, what this one saw may be out of date.
-        if unchanged := (tx.get(_KEY, _Raised) or _Raised()) == before:
-            tx.put(_KEY, _Raised(holding, tx.now))
-        return unchanged
-
-    if holding != before.alerts and driver.transact(swap):
+    if holding != before.alerts and memory.replace(holding):
         with app.app_context():
             for name, queue, value in alerts:
                 if (name, queue) not in before.alerts:
@@ -69,7 +90,7 @@ def check(admin: Admin) -> list[Alert]:
 
 def current(admin: Admin, backlog: Backlog) -> list[Alert]:
     """The alerts that hold, with no write and no signal."""
-    return list(_find(admin, backlog, admin.driver.get(_KEY, _Raised) or _Raised()))
+    return list(_find(admin, backlog, _Memory(admin.driver).raised))
 
 
 def _find(admin: Admin, backlog: Backlog, raised: _Raised) -> Iterator[Alert]:

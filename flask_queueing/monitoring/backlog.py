@@ -3,7 +3,6 @@
 from functools import cached_property
 
 from ..admin.admin import Admin
-from ..admin.presence import live_workers
 from ..format.presence import Control, WorkerInfo
 from ..format.readable import split_title
 
@@ -16,14 +15,14 @@ class Backlog:
     def __init__(self, admin: Admin) -> None:
         self._admin = admin
         poll = admin.driver.poll()
-        self.control = Control.read(poll.control)
+        self.control = admin.control() if admin.requests.waiting() else Control.read(poll.control)
         self.suspended = poll.suspended
         # Per queue with a job that is due, the seconds for which its first one has been.
         self.oldest = {queue: abs(wait) for queue, wait in sorted(poll.waits.items()) if wait <= 0}
 
     @cached_property
     def workers(self) -> list[WorkerInfo]:
-        return live_workers(self._admin)
+        return self._admin.workers()
 
     def is_paused(self, queue: str) -> bool:
         return self.suspended or self.control.pauses(queue)

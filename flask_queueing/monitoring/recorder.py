@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from ..drivers.base import Driver, Transaction
-from ..format.outcomes import Ending, Retry
+from ..drivers.sql.link import StoreLocked
+from ..format.outcomes import Cancelled, Ending, Retry, Snoozed
 from ..format.payload import Payload
 from ..format.stored import StoredJob
 from . import recent
@@ -39,14 +40,19 @@ class Recorder:
         self._lock = threading.Lock()
         self._tallies: defaultdict[tuple[str, str], _Tally] = defaultdict(_Tally)
         self._latest: deque[tuple[StoredJob, Payload, Ending]] = deque(maxlen=recent.KEPT)
+        # Only `flush` uses these. They hold what a lock has kept it from storing.
+        self._series: defaultdict[str, Series] = defaultdict(Series)
+        self._entries: list[recent.Recent] = []
 
     def record(self, attempts: Sequence[tuple[StoredJob, Payload, Ending]], skew: float) -> None:
         """`skew` is how far the store's clock is ahead of this machine's."""
         with self._lock:
             self._latest += attempts
             for job, payload, ending in attempts:
+                if isinstance(ending.outcome, Cancelled):
+                    continue  # It has expired. It is listed, but neither ran nor failed.
                 tally = self._tallies[job.queue, payload.job]
-                if isinstance(ending.outcome, Retry):
+                if isinstance(ending.outcome, Retry | Snoozed):
                     tally.retried += 1
                 elif ending.went_wrong:
                     tally.failed += 1
@@ -58,12 +64,18 @@ class Recorder:
                     tally.runs.append(ending.seconds)
 
     def flush(self, driver: Driver) -> None:
-        """What cannot be stored, because the store is away, is dropped."""
+        """If a lock is in the way, the figures wait for the next call.
+
+        After any other error they are dropped, because they may have been stored.
+        """
         with self._lock:
             tallies, self._tallies = self._tallies, defaultdict(_Tally)
             latest, self._latest = self._latest, deque(maxlen=recent.KEPT)
-        series = {f"{queue} {job}": tally.series() for (queue, job), tally in tallies.items()}
-        entries = [recent.Recent.of(*attempt) for attempt in latest]
+        series, self._series = self._series, defaultdict(Series)
+        for (queue, job), tally in tallies.items():
+            series[f"{queue} {job}"].add(tally.series())
+        entries = [*self._entries, *(recent.Recent.of(*attempt) for attempt in latest)]
+        entries, self._entries = entries[-recent.KEPT :], []
 
         def work(tx: Transaction) -> None:
             keys: dict[str, float | None] = {TOTAL: None}
@@ -77,5 +89,9 @@ class Recorder:
                 tx.put(key, stored, ttl)
             recent.append(tx, entries)
 
-        if series:
-            driver.transact(work)
+        try:
+            if entries:
+                driver.transact(work)
+        except StoreLocked:
+            self._series, self._entries = series, entries
+            raise

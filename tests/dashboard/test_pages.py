@@ -118,6 +118,17 @@ def test_a_worker_shows_its_job_memory_and_heartbeat(make_site):
     assert row.endswith("10 min ago")
 
 
+def test_a_worker_that_takes_no_jobs_says_why_and_is_not_called_idle(make_site):
+    site = make_site(QUEUE_RETRY_AFTER=3600)
+    announce_worker(site.driver, started=1, takes_jobs=False, problem="Its <app> does not load.")
+    announce_worker(site.driver, started=2, takes_jobs=False)
+    announce_worker(site.driver, started=3, problem="One of its processes does not start.")
+    broken, starting, limping = mount(site).get("/workers").rows
+    assert "all takes no jobs Its <app> does not load." in broken
+    assert "all takes no jobs It is starting or stopping." in starting
+    assert "all idle One of its processes does not start." in limping
+
+
 def test_a_jobs_page_has_each_attempt_with_its_traceback(site, user):
     job_id = Twice().dispatch().id
     site.work()

@@ -1,14 +1,17 @@
 """Stores that hold more than is comfortable."""
 
+import os
+from pathlib import Path
+
 import pytest
-from msgspec.structs import replace
 
 from flask_queueing.drivers.base import CLAIM_BYTES
 from flask_queueing.errors import StoreUnavailable
 from flask_queueing.format.presence import WORKER, WorkerInfo
 from flask_queueing.worker.heartbeat import Heartbeat, StoreUptime
 from flask_queueing.worker.rescue import Rescuer
-from tests.support.site import Say, everywhere
+from tests.cli.helpers import announce_worker
+from tests.support.site import Say, db, everywhere
 from tests.worker import jobs
 from tests.worker.lab import Lab
 
@@ -37,22 +40,18 @@ def test_a_full_redis_refuses_new_jobs_and_lets_a_worker_empty_it(store, tmp_pat
         assert [(job.attempts, job.state) for job in waiting] == [([1], "done")] * 2
 
 
-def test_a_worker_whose_heartbeats_starve_on_sqlite_lives_while_it_shows_a_sign(site):
-    starved, other = (Heartbeat(site.driver, 10, [], lambda info: None) for _ in range(2))
-    starved.beat()
-    site.driver.transact(lambda tx: tx.put(WORKER + starved.id, silent(tx, starved.id)))
+def test_a_worker_of_the_first_release_lives_while_it_touches_its_file(site):
+    """SQLite's lock is unfair, so its heartbeats can starve."""
+    announce_worker(site.driver, id="starved", seen=site.driver.now() - 60)
+    other = Heartbeat(site.driver, 10, [], lambda info: None)
     other.uptime = StoreUptime(since=0, last=site.driver.now())
-    rescuer = Rescuer(site.setup, other)
+    rescuer, sign = Rescuer(site.setup, other), Path(f"{db.engine.url.database}-worker-starved")
 
-    site.driver.show_life(starved.id)
+    sign.touch()
     rescuer.run()
-    assert not site.driver.get(WORKER + starved.id, WorkerInfo).dead
+    assert [worker.id for worker in site.admin.workers()] == ["starved"]
 
-    other.uptime.last += 11
+    os.utime(sign, (site.driver.now() - 11,) * 2)
     rescuer.run()
-    assert site.driver.get(WORKER + starved.id, WorkerInfo).dead
-    assert site.driver.last_sign_of(starved.id) == 0
-
-
-def silent(tx, worker_id):
-    return replace(tx.get(WORKER + worker_id, WorkerInfo), seen=tx.now - 60)
+    assert site.driver.get(WORKER + "starved", WorkerInfo).dead
+    assert not sign.exists()

@@ -7,6 +7,7 @@ from functools import cache
 import pytest
 
 from flask_queueing import signals
+from flask_queueing.app.runtime import current_runtime
 
 from .site import Site, db, ran
 from .stores import fresh_store
@@ -77,6 +78,9 @@ def make_site(site_store, style):
             with db.engine.begin() as connection:
                 for table in db.metadata.sorted_tables:
                     connection.execute(table.delete())
+            if sidecar := current_runtime().connections.app_tables.link.sidecar:
+                for name in [*sidecar.names("requests/"), *sidecar.names("worker-"), "alerts"]:
+                    sidecar.remove(name)
 
         def make(store="sqlite", **settings):
             redis = {"QUEUE_REDIS_URL": redis_url()} if store == "redis" else {}

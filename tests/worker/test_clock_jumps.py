@@ -4,7 +4,6 @@ import time
 
 import pytest
 
-from flask_queueing.admin.presence import live_workers, restart_all
 from flask_queueing.format.presence import CONTROL, WORKER, Control, WorkerInfo
 from flask_queueing.worker.heartbeat import Heartbeat, StoreUptime
 from flask_queueing.worker.rescue import Rescuer
@@ -31,7 +30,7 @@ def test_a_restart_from_the_future_stops_nobody_and_a_later_one_is_heard(lab):
 
 def test_a_worker_of_the_first_release_hears_a_restart_after_the_clock_went_back(site):
     announce_worker(site.driver, started=time.time() + HOUR)
-    (worker,) = restart_all(site.admin)
+    (worker,) = site.admin.restart()
     assert site.admin.control().restart > worker.started
 
 
@@ -48,7 +47,7 @@ def is_dead(site):
 @on("sqlite", "redis")
 def test_a_worker_that_died_while_the_clock_was_ahead_is_unlisted_and_declared_dead(site):
     announce_worker(site.driver, id="other", seen=time.time() + DAY)
-    assert live_workers(site.admin) == []
+    assert site.admin.workers() == []
 
     rescuer = rescuer_with_uptime(site, last=site.driver.now())
     rescuer.run()

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from flask_queueing import Batch, Chain
-from flask_queueing.worker.heartbeat import UPTIME
+from flask_queueing.format.presence import WORKER
 from tests.support import STORES, is_alive, wait_for
 from tests.worker import jobs
 from tests.worker.lab import LEASE
@@ -216,14 +216,15 @@ def corrupt_payload(lab, job_id):
 
 
 def freeze_in_mid_heartbeat(lab, worker):
-    """Freeze the supervisor while it waits for a lock that every heartbeat needs.
+    """Freeze the supervisor while it waits for the lock on its own record.
 
-    A server then grants it the lock, and has to take it away again. SQLite, which could not,
-    grants nothing to a frozen process.
+    A server then grants it the lock, and has to take it away again. On SQLite and Redis, a
+    heartbeat takes no lock.
     """
+    (worker_id,) = (each.id for each in lab.admin.workers() if each.pid == worker.pid)
 
     def freeze(tx):
-        tx.load([UPTIME])
+        tx.load([WORKER + worker_id])
         time.sleep(LEASE / 4)  # longer than the pause between heartbeats
         worker.send_signal(signal.SIGSTOP)
         wait_for(lambda: not worker.awake)

@@ -28,3 +28,22 @@ def test_silence_counts_only_while_the_store_took_heartbeats(lab):
 
     assert (job.state, job.info.attempts) == ("queued", 1)
     assert not holder.beat()
+
+
+@pytest.mark.stores("sqlite", "redis")
+def test_workers_that_each_live_for_less_than_a_lease_still_rescue(lab):
+    holder = Heartbeat(lab.driver, LEASE, [], lambda info: None)
+    job = lab.dispatch(jobs.Quick())
+    holder.beat()
+    lab.driver.claim("default", 1, f"{holder.id}.0-0.0")
+
+    def a_brief_worker_rescues():
+        brief = Heartbeat(lab.driver, LEASE, [], lambda info: None)
+        brief.beat()
+        rescued = Rescuer(lab.setup, brief).run()
+        brief.leave()
+        return rescued
+
+    with lab.app.app_context():
+        wait_for(a_brief_worker_rescues)
+    assert job.state == "queued"

@@ -1,14 +1,11 @@
 """Running the queue's statements inside the transaction that wraps a test."""
 
-from collections.abc import Callable
-from contextlib import AbstractContextManager
-from typing import Any, TypeVar
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 
 import sqlalchemy as sa
 
 from .link import Link
-
-T = TypeVar("T")
 
 
 def borrow_when_lent(
@@ -20,12 +17,14 @@ def borrow_when_lent(
 
     Its own could not see the test's rows, and what they wrote would outlive the test.
     """
-    run_on_its_own = link.run
 
-    def run(work: Callable[[sa.Connection], T], **options: Any) -> T:
-        if (connection := find_lent()) is None:
-            return run_on_its_own(work, **options)
+    @contextmanager
+    def loan_of(connection: sa.Connection) -> Iterator[sa.Connection]:
         with link.joining(connection), borrowing(connection):
-            return work(connection)
+            yield connection
 
-    link.run = run  # type: ignore[method-assign]
+    def find_loan() -> AbstractContextManager[sa.Connection] | None:
+        connection = find_lent()
+        return None if connection is None else loan_of(connection)
+
+    link.find_loan = find_loan

@@ -1,17 +1,21 @@
 """Running statements on the queue's own connections, and saying what their errors mean."""
 
 import re
+import threading
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
+from functools import cached_property
 from typing import TypeVar
 
 import sqlalchemy as sa
 
 from ...errors import QueueError, SchemaError, StoreUnavailable, StoreUnreachable
 from .dialects import dialect_of
-from .dialects.base import Fault
+from .dialects.base import Control, Fault
 from .hints import HintSender
 from .pool import OwnPool
+from .sharing import AppConnections
+from .sidecar import Sidecar
 from .tables import tolerate_existing
 
 T = TypeVar("T")
@@ -22,6 +26,17 @@ _SCHEMA_FAULT = re.compile(
     r"|(relation|table|column) .* (does not|doesn't) exist",
     re.IGNORECASE,
 )
+
+
+class StoreLocked(StoreUnavailable):
+    """Someone else held a lock for too long, so the call certainly had no effect."""
+
+
+class _Manner(threading.local):
+    """How the current thread's statements are run."""
+
+    lock_wait: float | None = None  # in place of the usual limit
+    uses_kept_connection = False
 
 
 class Link:
@@ -37,6 +52,11 @@ class Link:
         self.hints = HintSender(self.dialect.hint)
         self._pool = OwnPool(app_engine, self.dialect, self._watch)
         self.in_memory = self._pool.in_memory
+        # If this gives a block, each call runs inside it, on the connection that it lends.
+        self.find_loan: Callable[[], AbstractContextManager[sa.Connection] | None] = lambda: None
+        self._apps = AppConnections(app_engine) if self.dialect.has_few_connections else None
+        self._turn: AbstractContextManager[object] = nullcontext()
+        self._manner = _Manner()
         self._watch(app_engine.pool)
         self.dialect.prepare(app_engine)
         sa.event.listen(app_engine, "before_execute", tolerate_existing, retval=True)
@@ -45,13 +65,16 @@ class Link:
         self, work: Callable[[sa.Connection], T], *, atomic: bool = False, repeatable: bool = True
     ) -> T:
         """Run `work`, again after a deadlock or, if `repeatable`, after a stale connection."""
+        if loan := self.find_loan():
+            with loan as connection:
+                return work(connection)
         for attempt in range(1, _TRIES + 1):
-            with self.connect() as connection:
-                control = self._pool.control_of(connection)
+            with self._checkout() as (connection, control):
                 in_transaction = atomic or control.always
                 may_have_applied = not (repeatable or in_transaction)
                 try:
-                    _execute(connection, control.begin if in_transaction else ())
+                    begin = self._with_lock_wait(connection, control).begin
+                    _execute(connection, begin if in_transaction else ())
                     result = work(connection)
                     may_have_applied = True
                     _execute(connection, control.commit if in_transaction else ())
@@ -69,6 +92,36 @@ class Link:
             if not (was_stale or fault is Fault.CONFLICT):
                 break
         raise self.explain(failure) from failure
+
+    @cached_property
+    def sidecar(self) -> Sidecar | None:
+        """The files beside the database, if it is a SQLite file."""
+        if self.dialect.locks_rows or self.in_memory:
+            return None
+        main = self.run(lambda own: own.exec_driver_sql("PRAGMA database_list").all()[0])
+        return Sidecar(main.file) if main.file else None
+
+    def take_turns(self) -> None:
+        """From now on, this process's threads share one connection."""
+        self._turn = threading.RLock()
+
+    @contextmanager
+    def impatient(self, seconds: float) -> Iterator[None]:
+        """In this block, the current thread waits only so long for a lock."""
+        usual, self._manner.lock_wait = self._manner.lock_wait, seconds
+        try:
+            yield
+        finally:
+            self._manner.lock_wait = usual
+
+    @contextmanager
+    def on_kept_connection(self) -> Iterator[None]:
+        """In this block, the current thread uses a server's `KeptConnection`."""
+        self._manner.uses_kept_connection = self.dialect.locks_rows
+        try:
+            yield
+        finally:
+            self._manner.uses_kept_connection = False
 
     def connect(self) -> sa.Connection:
         with self._reaching():
@@ -95,8 +148,9 @@ class Link:
                 f"The database at {self.address} refused a statement that is larger than {limit}. "
                 "Store less in the job, or raise that limit."
             )
-        is_refusal = self.dialect.fault(error) in (Fault.REFUSAL, Fault.TOO_LARGE)
-        if error.connection_invalidated or not is_refusal:
+        if (fault := self.dialect.fault(error)) is Fault.LOCKED:
+            return StoreLocked(self.unavailable(first_line(error)))
+        if error.connection_invalidated or fault not in (Fault.REFUSAL, Fault.TOO_LARGE):
             return StoreUnavailable(self.unavailable(first_line(error)))
         return QueueError(
             f"The database at {self.address} refused a statement ({first_line(error)}). "
@@ -124,7 +178,41 @@ class Link:
             raise self.explain(error) from error
 
     def close(self) -> None:
+        self.dialect.kept.close()
         self._pool.close()
+
+    @contextmanager
+    def _checkout(self) -> Iterator[tuple[sa.Connection, Control]]:
+        if self._manner.uses_kept_connection:
+            with self.dialect.kept.use(self.connect) as connection:
+                yield connection, self._pool.control_of(connection)
+        elif self._apps and self._apps.are_shared:
+            with self._checkout_beside_jobs(self._apps) as found:
+                yield found
+        else:
+            with self._turn, self.connect() as connection:
+                yield connection, self._pool.control_of(connection)
+
+    @contextmanager
+    def _checkout_beside_jobs(
+        self, apps: AppConnections
+    ) -> Iterator[tuple[sa.Connection, Control]]:
+        with ExitStack() as stack:
+            with self._reaching():
+                if borrowed := apps.take():
+                    connection = stack.enter_context(borrowed)
+                    raw = connection.connection.dbapi_connection
+                    control = stack.enter_context(self.dialect.borrow(raw, connection.info))
+                else:
+                    connection = stack.enter_context(self._pool.connect())
+                    control = self._pool.control_of(connection)
+                    stack.callback(apps.close_soon, connection.engine.pool)
+            yield connection, control
+
+    def _with_lock_wait(self, connection: sa.Connection, control: Control) -> Control:
+        if self.in_memory:
+            return control
+        return self.dialect.limit_lock_waits(connection, control, self._manner.lock_wait)
 
     def _watch(self, pool: sa.Pool) -> None:
         if self.dialect.has_hints:
@@ -144,9 +232,10 @@ class Link:
 
     @contextmanager
     def _reaching(self) -> Iterator[None]:
+        raw_error = self.app_engine.dialect.loaded_dbapi.Error
         try:
             yield
-        except (sa.exc.DBAPIError, sa.exc.TimeoutError) as error:
+        except (sa.exc.DBAPIError, sa.exc.TimeoutError, raw_error) as error:
             raise StoreUnreachable(self.unavailable(first_line(error))) from error
 
 

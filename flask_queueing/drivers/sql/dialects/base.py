@@ -10,9 +10,12 @@ from typing import Any, NamedTuple
 import sqlalchemy as sa
 
 from ...base import Risk
+from .kept import KeptConnection
 
 LONGEST_PAUSE = 6  # seconds after which a server frees the row locks of a frozen worker
 LONGEST_LOCK_WAIT = 5  # seconds
+
+_LOCK_WAIT = "flask_queueing.lock_wait"  # in a connection's notes
 
 Connect = Callable[[], sa.Connection]  # gives one of the queue's own connections
 
@@ -22,6 +25,7 @@ class Fault(Enum):
 
     CONFLICT = auto()  # a deadlock or the like, which a second try may get past at once
     OUTAGE = auto()  # The same statement will work once the database has recovered.
+    LOCKED = auto()  # an outage in which the wait for someone else's lock has timed out
     READ_ONLY = auto()  # an outage in which a new connection may reach the new primary
     REFUSAL = auto()  # The statement is at fault, or nothing says that it is not.
     TOO_LARGE = auto()  # a refusal after which the server hangs up
@@ -56,8 +60,12 @@ class Dialect(ABC):
     has_arrays = False
     has_schemas = True
     has_hints = False  # See `hint`.
+    has_few_connections = False  # A server allows few, so a worker shares them. See `borrow`.
     updates_return_rows = True
     _insert: Callable[[sa.Table], Any]
+
+    def __init__(self) -> None:
+        self.kept = KeptConnection()
 
     # Spelling
 
@@ -89,6 +97,13 @@ class Dialect(ABC):
     def join(self, connection: sa.Connection) -> None:  # noqa: B027
         """Get ready to read and then write in the app's transaction."""
 
+    def set_up_for_jobs(self, raw: Any) -> None:  # noqa: B027
+        """Adjust a new connection of a process that runs jobs."""
+
+    def borrow(self, raw: Any, notes: dict[str, Any]) -> AbstractContextManager[Control]:
+        """Inside this block, an idle connection of the app's acts like one of the queue's own."""
+        raise NotImplementedError
+
     # The queue's own connections
 
     def before_the_app_sets_up(self, raw: Any, notes: dict[str, Any]) -> None:  # noqa: B027
@@ -97,6 +112,12 @@ class Dialect(ABC):
     @abstractmethod
     def set_up(self, raw: Any, notes: dict[str, Any]) -> Control:
         """Bound the waits of a new connection, which is in autocommit mode."""
+
+    @abstractmethod
+    def limit_lock_waits(
+        self, connection: sa.Connection, control: Control, seconds: float | None
+    ) -> Control:
+        """Shorten the waits of what is about to run. With None, undo that."""
 
     def migrating(self, connection: sa.Connection) -> AbstractContextManager[object]:
         """Inside a transaction, wait until no other process is changing the tables."""
@@ -135,6 +156,12 @@ class Dialect(ABC):
     def risks(self, connect: Connect, schema: str | None) -> list[Risk]:
         """`schema` is the one that holds the queue."""
         return []
+
+
+def is_new_lock_wait(connection: sa.Connection, seconds: float | None) -> bool:
+    """Note the limit that a connection is about to get. False if it has that limit already."""
+    before, connection.info[_LOCK_WAIT] = connection.info.get(_LOCK_WAIT), seconds
+    return before != seconds
 
 
 def run_raw(raw: Any, statement: str, *values: Any) -> Any:

@@ -1,5 +1,6 @@
 """MariaDB and MySQL."""
 
+import math
 import re
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
@@ -16,18 +17,20 @@ from .base import (
     Dialect,
     Fault,
     Outlook,
+    is_new_lock_wait,
     run_raw,
     size_of,
 )
 
 _CONFLICTS = {1020, 1213}  # A row has changed since the snapshot; a deadlock.
 _READ_ONLY = {1036, 1290, 1792, 1836, 1874}
+_LOCK_WAIT_TIMEOUT = 1205
 _PACKET_TOO_LARGE = 1153
 _OUTAGES = {
     *(3, 1021, 1026, 1030, 1114, 1180, 1181, 1598),  # The disk is full, or failing.
     *(1037, 1038, 1041, 1135, 1206, 1637),  # The server is out of memory or threads.
     *(1040, 1203, 1226),  # It has too many connections.
-    *(1205, 1223, 1412, 3572),  # A lock is in the way, or a table is being altered.
+    *(1223, 1412, 3572),  # A lock is in the way, or a table is being altered.
     *(1317, 1927, 1969, 3024),  # The statement was killed, or timed out.
     *(1047, 1053, 3100, 3101),  # The server or its cluster is starting, stopping or split.
     *(1152, *range(1154, 1162), 2002, 2003, 2006, 2013, 2055, 4031),  # The connection broke.
@@ -83,6 +86,14 @@ class MySql(Dialect):
             rollback=("ROLLBACK", restore),
         )
 
+    def limit_lock_waits(
+        self, connection: sa.Connection, control: Control, seconds: float | None
+    ) -> Control:
+        if is_new_lock_wait(connection, seconds):
+            wait = LONGEST_LOCK_WAIT if seconds is None else math.ceil(seconds)
+            connection.exec_driver_sql(f"SET innodb_lock_wait_timeout = {wait}")
+        return control
+
     @contextmanager
     def migrating(self, connection: sa.Connection) -> Iterator[None]:
         # Each DDL statement commits, so the lock has to be one that outlasts the transaction.
@@ -106,6 +117,8 @@ class MySql(Dialect):
         code = next(iter(error.orig.args), None) if error.orig else None
         if code in _CONFLICTS:
             return Fault.CONFLICT
+        if code == _LOCK_WAIT_TIMEOUT:
+            return Fault.LOCKED
         if code in _READ_ONLY:
             return Fault.READ_ONLY
         if code == _PACKET_TOO_LARGE:

@@ -1,6 +1,5 @@
 """PostgreSQL, through psycopg 3 or psycopg2."""
 
-import selectors
 import threading
 import time
 import zlib
@@ -12,7 +11,6 @@ import sqlalchemy as sa
 from sqlalchemy.dialects import postgresql
 
 from ...base import Risk
-from ..hints import QUIET_TIME
 from . import pgbouncer
 from .base import (
     LONGEST_LOCK_WAIT,
@@ -22,14 +20,15 @@ from .base import (
     Dialect,
     Fault,
     Outlook,
+    is_new_lock_wait,
     outside_the_pool,
     run_raw,
     size_of,
 )
+from .listening import CHANNEL, pass_hints_on
 
-_CHANNEL = "flask_queueing"
 # A hint may be lost, so its commit does not wait for the disk.
-_HINT = f"SELECT set_config('synchronous_commit', 'off', true), pg_notify('{_CHANNEL}', %s)"
+_HINT = f"SELECT set_config('synchronous_commit', 'off', true), pg_notify('{CHANNEL}', %s)"
 _MIGRATION_LOCK = zlib.crc32(b"flask_queueing.migrate")
 _LARGEST_MESSAGE = 2**30 - 1
 _UNREACHABLE_THRESHOLD = 2**30  # psycopg 3 prepares a statement after so many runs.
@@ -37,14 +36,14 @@ _UNREACHABLE_THRESHOLD = 2**30  # psycopg 3 prepares a statement after so many r
 # These are SQLSTATE codes, or the classes that they begin with.
 _CONFLICTS = ("40001", "40P01")
 _READ_ONLY = "25006"
+_LOCK_WAIT_TIMEOUT = "55P03"
 _OUTAGES = (
     "08",  # The connection broke, or a pooler has none to give.
     "25P03",  # The server has ended a transaction that sat idle,
     "25P04",  # or one that took too long.
     "40",  # It has rolled the transaction back.
     "53",  # It is out of disk, memory or connections.
-    "55006",  # A table is in use,
-    "55P03",  # or a lock wait has timed out.
+    "55006",  # A table is in use.
     "57",  # It is starting or stopping, or the statement was cancelled.
     "58",  # Its disk is failing.
 )
@@ -52,6 +51,17 @@ _OUTAGES = (
 # Keys in a connection's notes
 _THRESHOLD = "flask_queueing.prepare_threshold"  # as the app has configured psycopg 3
 _POOLED = "flask_queueing.pooled"
+_BORROWED = "flask_queueing.borrowed"  # the `Control` for one of the app's connections
+
+# With these, a machine that vanishes inside a job's transaction loses its locks after a minute,
+# and not after two hours. `tcp_user_timeout` is left alone: it would also end a job that reads a
+# large result slowly. Whatever the app or the server has chosen stays.
+_KEEPALIVES = """
+    SELECT set_config(name, value, false) FROM pg_settings JOIN (VALUES
+        ('tcp_keepalives_idle', '30'), ('tcp_keepalives_interval', '10'),
+        ('tcp_keepalives_count', '3')
+    ) AS wanted (name, value) USING (name) WHERE source = 'default'
+"""
 
 _OUTLOOK = """
     SELECT
@@ -79,9 +89,10 @@ class Postgres(Dialect):
     _insert = staticmethod(postgresql.insert)
 
     def __init__(self, driver: str) -> None:
+        super().__init__()
         self._is_psycopg3 = driver == "psycopg"
         if driver in ("psycopg", "psycopg2"):
-            self.has_hints = True
+            self.has_hints = self.has_few_connections = True
             self.connect_args = {
                 "connect_timeout": 3,
                 "keepalives_idle": 5,
@@ -97,6 +108,30 @@ class Postgres(Dialect):
         # As a plain IN, the subquery could run again for each row, and pass its LIMIT.
         return column == sa.any_(sa.func.array(query.scalar_subquery()))
 
+    def set_up_for_jobs(self, raw: Any) -> None:
+        if not pgbouncer.is_pooled(raw):  # A pooler would pass the settings on to other clients.
+            run_raw(raw, _KEEPALIVES)
+        raw.commit()
+
+    @contextmanager
+    def borrow(self, raw: Any, notes: dict[str, Any]) -> Iterator[Control]:
+        raw.rollback()  # A checkout listener may have begun a transaction.
+        usual_mode, raw.autocommit = raw.autocommit, True
+        usual_threshold = getattr(raw, "prepare_threshold", None)
+        try:
+            self._prepare_after(raw, None)
+            if _BORROWED not in notes:
+                begin = _begin_with(_planning(_version_of(raw)) + _limits())
+                notes[_BORROWED] = Control((begin,), always=pgbouncer.is_pooled(raw))
+            control = notes[_BORROWED]
+            self._prepare_after(raw, None if control.always else usual_threshold)
+            yield control
+        finally:
+            if not raw.closed:
+                raw.autocommit = usual_mode
+                if self._is_psycopg3:
+                    raw.prepare_threshold = usual_threshold
+
     def before_the_app_sets_up(self, raw: Any, notes: dict[str, Any]) -> None:
         if self._is_psycopg3:  # It must prepare nothing until we know that there is no pooler.
             notes[_THRESHOLD], raw.prepare_threshold = raw.prepare_threshold, _UNREACHABLE_THRESHOLD
@@ -108,24 +143,27 @@ class Postgres(Dialect):
                 notes[_THRESHOLD] = raw.prepare_threshold
             raw.prepare_threshold = None
         notes[_POOLED] = pooled = pgbouncer.is_pooled(raw)
-        version = int(run_raw(raw, "SHOW server_version_num")[0]) // 10_000
-        limits = [
-            f"lock_timeout = '{LONGEST_LOCK_WAIT}s'",
-            f"idle_in_transaction_session_timeout = '{LONGEST_PAUSE}s'",
-        ]
-        # A queue's size swings far faster than its statistics, so hold the planner to the indexes.
-        planning = ["enable_seqscan = off", "enable_bitmapscan = off"]
-        if version >= 11:
-            planning.append("jit = off")
+        version = _version_of(raw)
+        limits, planning = _limits(), _planning(version)
         if pooled:
             return Control((_begin_with(planning + limits),), always=True)
         if version >= 12:  # This is for a client that vanishes while the server sends it rows.
             limits.append(f"tcp_user_timeout = '{LONGEST_PAUSE}s'")
         run_raw(raw, "; ".join(f"SET {limit}" for limit in limits))
-        if notes.get(_THRESHOLD) is not None:
-            # At 0, psycopg would try to prepare our BEGIN, which is several statements.
-            raw.prepare_threshold = max(notes[_THRESHOLD], 1)
+        self._prepare_after(raw, notes.get(_THRESHOLD))
         return Control((_begin_with(planning),))
+
+    def limit_lock_waits(
+        self, connection: sa.Connection, control: Control, seconds: float | None
+    ) -> Control:
+        setting = f"lock_timeout = {round((seconds or LONGEST_LOCK_WAIT) * 1000)}"
+        if connection.info.get(_POOLED, True):  # Nothing may stay on this connection.
+            if seconds is None:
+                return control
+            return control._replace(begin=(f"{control.begin[0]}; SET LOCAL {setting}",))
+        if is_new_lock_wait(connection, seconds):
+            connection.exec_driver_sql(f"SET {setting}")
+        return control
 
     @contextmanager
     def migrating(self, connection: sa.Connection) -> Iterator[None]:
@@ -157,6 +195,8 @@ class Postgres(Dialect):
             return Fault.OUTAGE if is_lost else Fault.REFUSAL
         if code in _CONFLICTS:
             return Fault.CONFLICT
+        if code == _LOCK_WAIT_TIMEOUT:
+            return Fault.LOCKED
         if code == _READ_ONLY:
             return Fault.READ_ONLY
         return Fault.OUTAGE if code.startswith(_OUTAGES) else Fault.REFUSAL
@@ -174,39 +214,24 @@ class Postgres(Dialect):
         raw.autocommit = usual
 
     def listen(self, connect: Connect, wake: Callable[[str], None], stop: threading.Event) -> None:
-        if self.has_hints:
-            with outside_the_pool(connect) as raw:
-                if not pgbouncer.shares_its_server(raw, connect):
-                    self._pass_hints_on(raw, wake, stop)
+        if self.has_hints and self._can_listen(connect):
+            pass_hints_on(self.kept, connect, wake, stop)
         stop.wait()
 
     def risks(self, connect: Connect, schema: str | None) -> list[Risk]:
         return [*self._pooler_risks(connect), *_stray_jobs(connect, schema)]
 
-    def _pass_hints_on(self, raw: Any, wake: Callable[[str], None], stop: threading.Event) -> None:
-        run_raw(raw, f"LISTEN {_CHANNEL}")
-        wake("")
-        has_heard = False
-        while not stop.is_set():
-            queues = self._receive(raw, timeout=QUIET_TIME if has_heard else 1)
-            for queue in queues:
-                wake(queue)
-            if has_heard and not queues:
-                wake("")  # for the jobs that their sender has committed in its quiet time
-            has_heard = bool(queues)
+    def _can_listen(self, connect: Connect) -> bool:
+        with self.kept.use(connect) as connection:
+            if not connection.info[_POOLED]:
+                return True
+        with outside_the_pool(connect) as raw:  # This may wait, and the heartbeat must not.
+            return not pgbouncer.shares_its_server(raw, connect)
 
-    def _receive(self, raw: Any, timeout: float) -> list[str]:
-        """Wait for hints, and return the queues that they name."""
+    def _prepare_after(self, raw: Any, runs: int | None) -> None:
         if self._is_psycopg3:
-            return [notice.payload for notice in raw.notifies(timeout=timeout, stop_after=1)]
-        deadline = time.monotonic() + timeout
-        with selectors.DefaultSelector() as selector:
-            selector.register(raw, selectors.EVENT_READ)
-            while not raw.notifies and selector.select(deadline - time.monotonic()):
-                raw.poll()
-        queues = [notice.payload for notice in raw.notifies]
-        raw.notifies.clear()
-        return queues
+            # At 0, psycopg would try to prepare our BEGIN, which is several statements.
+            raw.prepare_threshold = None if runs is None else max(runs, 1)
 
     def _pooler_risks(self, connect: Connect) -> Iterator[Risk]:
         with connect() as connection:
@@ -225,6 +250,23 @@ class Postgres(Dialect):
         )
 
 
+def _version_of(raw: Any) -> int:
+    return int(run_raw(raw, "SHOW server_version_num")[0]) // 10_000
+
+
+def _limits() -> list[str]:
+    return [
+        f"lock_timeout = '{LONGEST_LOCK_WAIT}s'",
+        f"idle_in_transaction_session_timeout = '{LONGEST_PAUSE}s'",
+    ]
+
+
+def _planning(version: int) -> list[str]:
+    """A queue's size swings far faster than its statistics, so hold the planner to the indexes."""
+    planning = ["enable_seqscan = off", "enable_bitmapscan = off"]
+    return [*planning, "jit = off"] if version >= 11 else planning
+
+
 def _begin_with(settings: list[str]) -> str:
     return "; SET LOCAL ".join(["BEGIN ISOLATION LEVEL READ COMMITTED", *settings])
 
@@ -236,7 +278,8 @@ def _stray_jobs(connect: Connect, home: str | None) -> Iterator[Risk]:
             jobs = sa.table("queue_jobs", schema=schema)
             records = sa.table("queue_records", sa.column("name"), schema=schema)
             # A queue that has been migrated or worked on belongs to another app.
-            is_in_use = sa.exists().where(records.c.name.in_(["schema", "pulse"]))
+            name = records.c.name
+            is_in_use = sa.exists().where(name.in_(["schema", "pulse"]) | name.like("worker:%"))
             count = sa.select(sa.func.count()).select_from(jobs).where(~is_in_use)
             if schema != home and (stray := connection.scalar(count)):
                 yield Risk(

@@ -10,11 +10,11 @@ from typing import Any
 import sqlalchemy as sa
 from sqlalchemy.dialects import sqlite
 
-from .base import Connect, Control, Dialect, Fault, outside_the_pool
+from .base import Connect, Control, Dialect, Fault, is_new_lock_wait, outside_the_pool
 
 _BEGIN = "BEGIN IMMEDIATE"
+_USUAL_WAIT = "flask_queueing.busy_timeout"  # in a connection's notes
 _OUTAGES = {
-    sqlite3.SQLITE_BUSY,
     sqlite3.SQLITE_CANTOPEN,
     sqlite3.SQLITE_FULL,
     sqlite3.SQLITE_INTERRUPT,
@@ -51,11 +51,22 @@ class Sqlite(Dialect):
     def set_up(self, raw: Any, notes: dict[str, Any]) -> Control:
         if getattr(raw, "autocommit", None) is False:
             raw.autocommit = True  # Python 3.12's switch overrides the one that SQLAlchemy sets.
+        notes[_USUAL_WAIT] = raw.execute("PRAGMA busy_timeout").fetchall()[0][0]
         return Control((_BEGIN,))
+
+    def limit_lock_waits(
+        self, connection: sa.Connection, control: Control, seconds: float | None
+    ) -> Control:
+        if is_new_lock_wait(connection, seconds):
+            wait = connection.info[_USUAL_WAIT] if seconds is None else round(seconds * 1000)
+            connection.exec_driver_sql(f"PRAGMA busy_timeout = {wait}").close()
+        return control
 
     def fault(self, error: sa.exc.DBAPIError) -> Fault:
         if (code := _code_of(error.orig)) is None:  # Not every module for SQLite gives one.
             is_outage = isinstance(error, sa.exc.OperationalError)
+        elif code == sqlite3.SQLITE_BUSY:
+            return Fault.LOCKED
         else:
             is_outage = code in _OUTAGES
         return Fault.OUTAGE if is_outage else Fault.REFUSAL
@@ -69,7 +80,7 @@ class Sqlite(Dialect):
                     seen = version
                     changes.append(time.monotonic())
                     wake("")
-                # Look more often while the database is in use than while it only gets heartbeats.
+                # Look more often while the database is in use.
                 time.sleep(0.005 if time.monotonic() - changes[0] < 0.9 else 0.025)
 
 
