@@ -87,7 +87,7 @@ def test_a_retry_from_the_cli_and_the_dashboard_at_once_is_one_run_past_the_dead
     assert click.result().status_code == 303
     job.wait_for("end")
     lab.wait_until_idle()
-    assert job.attempts == [1, 1]
+    assert job.attempts == [1]
 
 
 def test_the_last_try_stores_the_failure_frees_the_lock_and_calls_the_hook_once(lab):
