@@ -6,9 +6,13 @@ from dataclasses import replace
 from flask import abort, redirect, request
 from flask.typing import ResponseReturnValue
 
+from ..dispatch.saved_schedules import saved_by_slot
+from ..jobs.flows import Batch
+from ..jobs.schedule import Schedule
 from ..monitoring import alerts, recent
 from ..monitoring.overview import Overview
 from ..monitoring.series import SPANS, Span
+from ..rules.batch_members import title_of
 from ..rules.settling import FAILURE
 from . import assets, charts
 from .endings import can_still_succeed, ending_of
@@ -129,11 +133,18 @@ def batch(visit: Visit) -> ResponseReturnValue:
 
 
 def schedules(visit: Visit) -> str:
+    start = visit.number("start")
+    saved = saved_by_slot(visit.admin.connection, PAGE + 1, start)
     upcoming = [
-        (schedule.next_run(visit.admin.driver), schedule)
+        (schedule.next_run(visit.admin.driver), _name_of(schedule), schedule)
         for schedule in visit.runtime.schedules_on(visit.connection)
     ]
-    return visit.render("schedules", upcoming=sorted(upcoming, key=lambda pair: pair[0]))
+    return visit.render(
+        "schedules",
+        upcoming=sorted(upcoming, key=lambda row: row[0]),
+        saved=saved[:PAGE],
+        around=neighbours(start, len(saved)),
+    )
 
 
 def events(visit: Visit) -> str:
@@ -152,6 +163,14 @@ def asset(visit: Visit) -> ResponseReturnValue:
 
 def _figures(visit: Visit, span: Span, queue: str = "", job: str = "") -> Overview:
     return Overview(visit.admin, visit.backlog, visit.counted.counts or {}, span, queue, job)
+
+
+def _name_of(schedule: Schedule) -> str:
+    """A schedule that has no name is called after its job's class, which says little of a batch."""
+    job = schedule.job
+    if isinstance(job, Batch) and schedule.name == type(job).__name__:
+        return title_of(job.plan("", [], {}))
+    return schedule.name
 
 
 def _query(visit: Visit) -> Query:

@@ -18,7 +18,7 @@ from tests.dashboard.helpers import PAGES, mount
 from tests.monitoring.helpers import overdue, record, work_and_record
 from tests.support import free_port
 from tests.support.payloads import new_job
-from tests.support.site import Boom, Say, Ship, Site, everywhere, on, saved_order
+from tests.support.site import Boom, Say, Ship, Site, db, everywhere, on, saved_order
 
 pytest_plugins = ["tests.support.site_fixtures"]
 
@@ -215,6 +215,16 @@ def test_schedules_show_their_next_run_in_their_own_zone(site, user):
     page = user.get("/schedules")
     assert "01 Jan, 02:30:00 JST" in page.rows[0]
     assert "none is running" in page.text
+
+
+def test_a_scheduled_batch_shows_its_name_and_saved_schedules_are_listed(site, user):
+    site.queue.schedule(Batch([Say()], name="Nightly import"), every=600)
+    site.queue.save_schedule("digest:7", Say(), cron="30 2 1 1 *", timezone="Asia/Tokyo")
+    db.session.commit()
+    batch, saved = user.get("/schedules").rows
+    assert batch.startswith("Nightly import ")
+    assert saved.startswith("digest:7 Say ")
+    assert saved.endswith("01 Jan, 02:30:00 JST")
 
 
 class Refunded(Event):
