@@ -7,9 +7,9 @@ from datetime import datetime
 
 import msgspec
 
-from ..admin.inventory import connections_in_use
 from ..app.announcements import announce_stored
 from ..app.connections import Connection
+from ..app.discovery import belongs_to
 from ..app.runtime import Runtime, current_runtime
 from ..app.schedule_drafts import is_schedule_name
 from ..drivers.base import Driver, Transaction
@@ -19,6 +19,7 @@ from ..jobs.base import Job
 from ..jobs.current import attempt_of, current_client
 from ..jobs.handle import Handle
 from ..jobs.schedule import Timing
+from ..jobs.spec import specs
 from ..rules.flows import Flows
 from ..rules.saved_schedules import (
     CHANGE_JOB,
@@ -89,8 +90,13 @@ def fire_saved(runtime: Runtime, driver: Driver) -> float | None:
 
 def homes_of_schedules(runtime: Runtime) -> list[Connection]:
     """One connection for each store that may hold schedules. A fake has one store for all."""
+    named = {
+        spec.options.connection
+        for spec in list(specs.values())
+        if spec.options.connection and belongs_to(runtime.packages, spec.cls.__module__)
+    }
     homes: dict[Driver, Connection] = {}
-    for connection in map(runtime.connections.get, connections_in_use(runtime)):
+    for connection in map(runtime.connections.get, runtime.connections.in_use(named)):
         homes.setdefault(connection.driver, connection)
     return list(homes.values())
 

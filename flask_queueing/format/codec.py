@@ -189,12 +189,12 @@ class Packer:
             return ["enum", [self._name(kind), self._pack(value.value)]]
         if sa.inspect(kind, raiseerr=False):
             return ["model", [self._name(kind), self._key(sa.inspect(value))]]
+        if is_pydantic_model(kind):
+            return ["pydantic", [self._name(kind), *self._pydantic_parts(kind, value)]]
         if (names := field_names(kind)) is not None:
             refuse_strays(value, names)
             fields = {name: getattr(value, name) for name in names}
             return ["object", [self._name(kind), self.pack_fields(kind.__name__, fields)]]
-        if is_pydantic_model(kind):
-            return ["pydantic", [self._name(kind), *self._pydantic_parts(kind, value)]]
         raise ValueError(
             f"a {kind.__name__} would not arrive as it was sent. Pass plain data, a dataclass "
             "or a model, or tell register_type() how to convert it"

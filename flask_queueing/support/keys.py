@@ -70,10 +70,11 @@ def _text(value: Any) -> str:
     if isinstance(value, Mapping):
         pairs = sorted(f"{_text(key)}: {_text(item)}" for key, item in value.items())
         return "{" + ", ".join(pairs) + "}"
-    if conversion := conversions_by_class.get(type(value)):
+    kind: type = type(value)
+    if conversion := conversions_by_class.get(kind):
         return f"{conversion.name}({_text(conversion.encode(value))})"
-    if is_pydantic_model(type(value)):
-        return f"{type(value).__name__}({_text(dict(value))})"
+    if is_pydantic_model(kind):
+        return f"{kind.__name__}({_text(dict(value))})"
     raise ValueError(
         f"a {type(value).__name__} cannot be a key, because its text may not tell it from others. "
         "Use text, a number, a model, or a tuple or a dataclass of those"
