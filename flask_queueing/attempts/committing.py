@@ -11,7 +11,7 @@ from ..app.logs import log_stores
 from ..app.runtime import Runtime
 from ..drivers.base import Driver
 from ..drivers.sql.link import is_outage
-from ..errors import StoreUnavailable
+from ..errors import StepError, StoreUnavailable
 from ..format.log_entries import Checkpoint, LogEntry, Receipt
 from ..format.outcomes import Committable, Outcome, Returned
 from ..format.status import JobStatus
@@ -34,6 +34,7 @@ class LoggedCommits:
         self._follows = last_start(status)
         self.log = CommitLog(job.id, log_stores(runtime, connection))
         self.unsaved: list[Checkpoint] = []  # These go with the next commit.
+        self.unawaited_step: str | None = None
         self._stop: Stop | None = None
 
     def stop(self, outcome: Outcome) -> NoReturn:
@@ -41,9 +42,14 @@ class LoggedCommits:
         self._stop = Stop(outcome)
         raise self._stop
 
-    def keep_stopping(self) -> None:
+    def check_may_go_on(self) -> None:
         if self._stop:
             raise self._stop
+        if self.unawaited_step:
+            raise StepError(
+                f"The step {self.unawaited_step!r} is async, and has not been awaited. Steps go "
+                "one after another: await each at once, in an async def handle()."
+            )
 
     def stop_if_settled(self) -> None:
         """End the attempt if the log shows that its work is done, or that its claim is gone."""
@@ -84,7 +90,7 @@ class LoggedCommits:
 
     def _commit_with_writes(self, entries: list[Receipt | Checkpoint]) -> list[Driver]:
         """Commit the session, with a copy of the entries in each database that it wrote to."""
-        self.keep_stopping()
+        self.check_may_go_on()
         added_to: list[Driver] = []
         if (session := self._runtime.session()) is None:
             return added_to

@@ -60,12 +60,13 @@ class Pass:
 
     def reach(self, name: str, kind: StepKind, was: str | None) -> str:
         """Note that the job has come to a step. Returns the name that its checkpoints have."""
-        self.commits.keep_stopping()
+        self.commits.check_may_go_on()
         name = check_name(name)
         if self.current is not None:
             raise StepError(
                 f"The step {name!r} was called while the step {self.current!r} runs. Steps go one "
-                "after another: move it out, or use step.gather() for jobs that run side by side."
+                "after another: move it out, or use step.gather() for jobs that run side by side. "
+                "A `break` ends a step.each() only if no variable holds it."
             )
         if self.loop:
             self.loop.before_next_step()

@@ -38,7 +38,7 @@ def run_step(
         if not inspect.isawaitable(result):
             run.prepare(result, awaited=False)
     if inspect.isawaitable(result):
-        steps.current = name  # No other step may begin before this one has been awaited.
+        steps.commits.unawaited_step = name
         return run.complete(result)
     run.commit()
     return result
@@ -71,6 +71,7 @@ class _Run:
             raise
 
     async def complete(self, awaitable: Awaitable[Any]) -> Any:
+        self._steps.commits.unawaited_step = None
         with self.guard():
             result = await awaitable
             self.prepare(result, awaited=True)

@@ -1,7 +1,7 @@
 """Steps inside `try` blocks, and side by side."""
 
 import asyncio
-from contextlib import suppress
+from contextlib import closing, suppress
 
 import pytest
 
@@ -104,18 +104,29 @@ def test_an_error_after_a_break_leaves_the_loop_finished(site):
     assert notes() == ["a", "warned"]
 
 
-@pytest.mark.filterwarnings("ignore:coroutine .* was never awaited")
-def test_async_steps_cannot_share_the_transaction(site):
-    async def pause():
-        add_order()
-        await asyncio.sleep(0)
+class Pause:
+    """Unlike a coroutine, this gives no warning if it is never awaited."""
 
+    def __await__(self):
+        yield
+
+
+def test_async_steps_cannot_share_the_transaction(site):
     async def handle(job):
-        await asyncio.gather(step.run("a", pause), step.run("b", pause))
+        with closing(step.run("a", Pause)) as first:
+            await asyncio.gather(first, step.run("b", Pause))
 
     job = start(handle)
     assert (site.work(), notes()) == (["failed"], [])
-    assert "'b' was called while the step 'a' runs" in site.queue.find(job.id).error
+    assert "'a' is async, and has not been awaited" in site.queue.find(job.id).error
+
+
+def test_a_job_that_forgets_to_await_a_step_is_not_done(site):
+    def handle(job):
+        step.run("a", Pause).close()
+
+    start(handle)
+    assert site.work() == ["failed"]
 
 
 @pytest.mark.parametrize(
