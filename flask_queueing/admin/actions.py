@@ -93,6 +93,15 @@ class JobActions(WorkerActions):
         tell_running_attempt(acted)
         return acted
 
+    def cancel_waiting(self, ids: Iterable[str]) -> list[str]:
+        """Like `cancel`, but a job that has started meanwhile is left to finish."""
+        acted: list[str] = []
+        for some in chunks(ids, _CHUNK):
+            cancelled = self._cancel(some, WAITING)
+            self._announce_cancelled(cancelled)
+            acted += cancelled
+        return acted
+
     def store_requests(self) -> None:
         """Carry out what has been waiting for SQLite's lock."""
         self.store_control_changes()
@@ -134,7 +143,9 @@ class JobActions(WorkerActions):
         worker = self.find_worker(worker_of(job.token)) if job.token else None
         return worker is not None and worker.is_of_first_release
 
-    def _cancel(self, ids: list[str]) -> dict[str, signals.JobRef | None]:
+    def _cancel(
+        self, ids: list[str], states: tuple[State, ...] = _UNFINISHED
+    ) -> dict[str, signals.JobRef | None]:
         """The jobs that it has acted on, with None for those that a worker has yet to stop."""
         cancelled: dict[str, signals.JobRef] = {}
 
@@ -147,7 +158,7 @@ class JobActions(WorkerActions):
             cancelled[job.id] = signals.JobRef(job.id, payload.name, job.queue)
             return True
 
-        return {job_id: cancelled.get(job_id) for job_id in self._act(ids, _UNFINISHED, cancel)}
+        return {job_id: cancelled.get(job_id) for job_id in self._act(ids, states, cancel)}
 
     def _announce_cancelled(self, acted: dict[str, signals.JobRef | None]) -> None:
         for job in filter(None, acted.values()):

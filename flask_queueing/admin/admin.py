@@ -19,7 +19,7 @@ from ..rules.departures import state_in_store
 from ..rules.flows import Flows
 from ..rules.settling import FAILURE
 from ..support.chunks import chunks
-from .actions import JobActions, tell_running_attempt
+from .actions import WAITING, JobActions, tell_running_attempt
 from .timeline import timeline
 
 T = TypeVar("T")
@@ -127,6 +127,8 @@ class Admin(JobActions):
         return [BatchInfo.of(self, batch_id, batch) for batch_id, batch in records.items()]
 
     def cancel_batch(self, batch_id: str) -> bool:
+        """The members that wait are cancelled now, and those that run will finish."""
+
         def work(tx: Transaction) -> bool:
             batch = tx.get(BATCH + batch_id, BatchRecord)
             if batch is None or batch.finished is not None:
@@ -136,7 +138,26 @@ class Admin(JobActions):
             return True
 
         tell_running_attempt([batch_id])
-        return self.driver.transact(work)
+        if not self.driver.transact(work):
+            return False
+        # A chain goes on past a batch that allows failures, so one round can queue more members.
+        while self.cancel_waiting(self._waiting_jobs_in(batch_id)):
+            continue
+        return True
+
+    def _waiting_jobs_in(self, part_id: str) -> list[str]:
+        """The jobs that wait in a batch or a chain, however deep. A job's id stands for itself."""
+        if chain := self.driver.get(CHAIN + part_id, ChainRecord):
+            return self._waiting_jobs_in(chain.current) if chain.current else []
+        if self.find_batch(part_id) is None:
+            return [part_id]
+        ids = []
+        for member in self.members(part_id, None):
+            if member.state in WAITING:
+                ids.append(member.id)
+            elif member.state == "running":  # A chain or a batch that is under way counts as that.
+                ids += self._waiting_jobs_in(member.id)
+        return ids
 
     def retry_batch(self, batch_id: str) -> int:
         return len(self.retry(self.failed_members(batch_id)))

@@ -359,7 +359,9 @@ def test_a_batch_lists_its_members_and_is_retried_or_cancelled(site, open_page):
     expect(page.locator("tbody tr")).to_have_count(1)
     press(page, "Cancel", confirm=True)
     expect_notice(page, "Cancelled the batch.")
+    expect(page.get_by_role("link", name="Cancelled 2")).to_be_visible()
     assert site.queue.find_batch(batch.id).state == "cancelled"
+    assert site.counts() == {"cancelled": 2}
 
 
 @pytest.mark.parametrize("with_flask_wtf", [False, True])
