@@ -30,6 +30,7 @@ from ..format.stored import NewJob
 from ..rules.departures import note_duplicate
 from ..rules.enqueueing import start
 from ..support.ids import new_id, time_of
+from .damaged import set_aside
 
 log = logging.getLogger("flask_queueing")
 
@@ -37,7 +38,6 @@ PREFIX = "outbox:"  # of the entries for Redis
 SQL_PREFIX = "sql-outbox:"  # of the entries for the default bind's own queue
 OWN_DATABASE_PREFIX = "db-outbox:"  # of the entries for `QUEUE_DATABASE_URL`
 _BESIDE_ITS_STORE = ":local"  # Such an entry goes as its jobs are stored, and needs no receipt.
-_DAMAGED = "damaged-outbox:"
 _RECEIPT_TTL = 30 * 86400  # while its entry may still be in the outbox
 _SPENT_RECEIPT_TTL = 600  # after its entry is removed, for a worker that had read the entry already
 _COMPRESS_ABOVE = 100_000  # MySQL limits the size of a statement.
@@ -152,7 +152,7 @@ class Outbox:
             try:
                 entries[key] = _read(raw)
             except (msgspec.DecodeError, ValueError, zlib.error):
-                _set_aside(tables, key, raw)
+                set_aside(tables, key, raw)
         return entries
 
 
@@ -192,15 +192,3 @@ def _plans_of(entry: Entry) -> list[Plan]:
 
 def _delete(keys: Sequence[str], tx: Transaction) -> None:
     tx.delete(*keys)
-
-
-def _set_aside(tables: SqlDriver, key: str, raw: bytes) -> None:
-    """Left in place, a damaged entry would hold up all those behind it."""
-    name = _DAMAGED + key.partition(":")[2]
-
-    def work(tx: Transaction) -> None:
-        tx.put(name, raw.decode(errors="backslashreplace"))
-        tx.delete(key)
-
-    tables.transact(work)
-    log.error("An outbox entry is damaged. It is kept in queue_records as %s.", name)

@@ -13,8 +13,6 @@ from ..rules.schedules import take_slot, wait_for_slot
 
 def fire(schedule: Schedule, runtime: Runtime, driver: Driver) -> float:
     """If a slot is due, queue the jobs of its group. Returns the wait until the next slot."""
-    if wait := driver.transact(lambda tx: wait_for_slot(tx, schedule)):
-        return wait
     group = runtime.registered.group_of(schedule)
 
     def work(tx: Transaction) -> tuple[list[Plan], list[NewJob], float]:

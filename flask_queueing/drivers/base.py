@@ -231,19 +231,13 @@ class Driver(ABC):
         """
         stop.wait()
 
-    def show_life(self, worker_id: str) -> None:  # noqa: B027
-        """Leave a sign beside the heartbeat, on a store that can starve one worker's writes."""
-
-    def last_sign_of(self, worker_id: str) -> float:
-        return 0
-
     # A store may have workers and tools of its own, as Redis has RQ's.
 
     def announce(self, worker: WorkerInfo, ttl: float) -> None:  # noqa: B027
         """Show one of our workers to the store's own tools."""
 
     def retire(self, worker_id: str) -> None:  # noqa: B027
-        """Undo `announce` and `show_life`."""
+        """Undo `announce`."""
 
     def own_workers(self) -> list[WorkerInfo]:
         return []

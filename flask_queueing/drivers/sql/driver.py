@@ -3,9 +3,6 @@
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
-from contextlib import suppress
-from functools import cached_property
-from pathlib import Path
 from typing import Any, TypeVar
 
 import sqlalchemy as sa
@@ -211,35 +208,8 @@ class SqlDriver(Driver):
         except sa.exc.DBAPIError as error:
             raise self.link.explain(error) from error
 
-    def show_life(self, worker_id: str) -> None:
-        if sign := self._sign(worker_id):
-            sign.touch()
-
-    def last_sign_of(self, worker_id: str) -> float:
-        with suppress(FileNotFoundError):
-            if sign := self._sign(worker_id):
-                return sign.stat().st_mtime
-        return 0
-
-    def retire(self, worker_id: str) -> None:
-        if sign := self._sign(worker_id):
-            sign.unlink(missing_ok=True)
-
     def close(self) -> None:
         self.link.close()
-
-    def _sign(self, worker_id: str) -> Path | None:
-        """SQLite's lock is unfair: one worker's heartbeats can starve while another's get through.
-
-        Its workers share a machine, so each also touches a file beside the database.
-        """
-        return Path(f"{self._file}-worker-{worker_id}") if self._file else None
-
-    @cached_property
-    def _file(self) -> str:
-        if self.dialect.locks_rows:
-            return ""
-        return str(self._select(sa.text("PRAGMA database_list"))[0].file)
 
     def _use_wal(self) -> None:
         """If the file is locked just now, a later call makes the switch."""

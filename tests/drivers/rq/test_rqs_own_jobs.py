@@ -135,6 +135,7 @@ def rescue(site):
     heartbeat = Heartbeat(site.driver, 10, [], lambda info: None)
     heartbeat.beat()
     Rescuer(site.setup, heartbeat).run()
+    heartbeat.leave()
 
 
 @pytest.mark.parametrize("step", StockWorker.STEPS)
