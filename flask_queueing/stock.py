@@ -42,6 +42,7 @@ def _runtime() -> Runtime:
     load_dotenv()
     app = ScriptInfo(app_import_path=os.environ.get("FLASK_APP")).load_app()
     runtime: Runtime = app.extensions[EXTENSION]
+    runtime.subscriptions.all()  # This imports the `tasks`, and the jobs of blueprints.
     return runtime
 
 

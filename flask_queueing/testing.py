@@ -20,6 +20,7 @@ from .format.stored import NewJob
 from .jobs.base import Queueable
 from .jobs.events import Event
 from .jobs.info import JobInfo
+from .jobs.options import QueueName, queue_name
 from .jobs.spec import specs
 
 Where = Callable[[Any], object]
@@ -60,7 +61,7 @@ class Fake:
             runtime.event_watchers = previous
 
     def dispatched(
-        self, kind: Any, where: Where | None = None, *, queue: str | None = None
+        self, kind: Any, where: Where | None = None, *, queue: QueueName | None = None
     ) -> list[Any]:
         """The jobs or events of a class, as a worker would get them. For a listener, its events."""
         cls = getattr(kind, "job_class", kind)
@@ -69,12 +70,13 @@ class Fake:
                 f"A fake never sees {kind!r}. Pass the class of a job, an event or a queued "
                 "listener, or a @job function."
             )
+        name = None if queue is None else queue_name(queue)
         send_held()
         with self._context():
             return [
                 seen.subject
                 for seen in self._sightings(cls)
-                if queue in (None, seen.queue) and (where is None or where(seen.subject))
+                if name in (None, seen.queue) and (where is None or where(seen.subject))
             ]
 
     def assert_dispatched(
@@ -83,7 +85,7 @@ class Fake:
         where: Where | None = None,
         *,
         times: int | None = None,
-        queue: str | None = None,
+        queue: QueueName | None = None,
     ) -> None:
         """At least once or, with `times`, exactly so often."""
         __tracebackhide__ = True
@@ -99,7 +101,7 @@ class Fake:
         raise self._mismatch(f"Expected {wanted}, found {found}.")
 
     def assert_not_dispatched(
-        self, kind: Any, where: Where | None = None, *, queue: str | None = None
+        self, kind: Any, where: Where | None = None, *, queue: QueueName | None = None
     ) -> None:
         __tracebackhide__ = True
         self.assert_dispatched(kind, where, times=0, queue=queue)

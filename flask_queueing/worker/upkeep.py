@@ -5,6 +5,7 @@ from functools import partial
 
 from ..admin.admin import Admin
 from ..attempts.attempt import Setup
+from ..dispatch.saved_schedules import fire_saved
 from ..dispatch.schedules import fire
 from ..drivers.base import Driver, Transaction
 from ..drivers.sql.stores import sidecar_of
@@ -46,6 +47,7 @@ class Upkeep:
         ]
         if self._relay:
             self.chores.append(Chore(self._relay.run, interval))
+        self.chores.append(Chore(partial(fire_saved, runtime, self._driver), interval))
         for schedule in runtime.schedules_on(connection.name):
             right_of_way = RightOfWay(self._driver)
             self.chores.append(Chore(partial(self._fire, schedule, right_of_way), interval))

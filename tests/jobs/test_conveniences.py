@@ -100,7 +100,7 @@ def test_a_function_can_be_a_queued_listener(site):
     with site.queue.fake() as fake:
         Sold(0).dispatch()
         Sold(5).dispatch()
-        assert (fake.dispatched(thank, queue="mail"), ran) == ([Sold(5)], [])
+        assert (fake.dispatched(thank, queue=Lane.MAIL), ran) == ([Sold(5)], [])
         fake.drain()
     assert ran == [(5, "till")]
     other = Site({"QUEUE_CONNECTION": "sync"}, db=None)

@@ -264,3 +264,9 @@ def test_a_schedule_that_comes_after_start_up_is_pointed_here(site):
     site.app.test_client().get("/")
     with pytest.raises(ConfigurationError, match=r"use queue\.save_schedule\("):
         site.queue.schedule(Say(), every=60)
+
+
+def test_only_its_runs_are_announced_as_queued(site, heard):
+    save(site, "report", Say())
+    run_slot(site, "report")
+    assert [details["job"].name for name, details in heard if name == "job_queued"] == ["Say"]
