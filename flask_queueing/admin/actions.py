@@ -169,7 +169,9 @@ class JobActions(WorkerActions):
         if not job.read_status().has_log:
             return Ending(Cancelled())
         commit_log = read_log(self.runtime, self.connection, job.id)
-        return Ending(Cancelled(), log=commit_log.summary(job.token, Cancelled()))
+        return Ending(
+            Cancelled(), log=commit_log.summary(job.token, Cancelled(), job.read_status())
+        )
 
     def _act(self, ids: Iterable[str], states: tuple[State, ...], action: Action) -> list[str]:
         def work(tx: Transaction, some: list[str]) -> tuple[list[str], list[Any]]:

@@ -152,7 +152,9 @@ class Attempt(JobContext):
         return self._commits
 
     def log_summary(self, outcome: Outcome) -> LogSummary | None:
-        return self._commits.log.summary(self.stored.token, outcome) if self._commits else None
+        if self._commits is None:
+            return None
+        return self._commits.log.summary(self.stored.token, outcome, self.status)
 
     @property
     def holds_dispatches(self) -> bool:
@@ -261,6 +263,9 @@ class Attempt(JobContext):
 
     def _run_in_app_context(self) -> Outcome:
         try:
+            if self.status.has_log:  # This comes first, because any failure has to find the undos.
+                self.commits.log.load()
+                self.commits.stop_if_settled()
             if not self.payload.context:
                 return self._perform()
             with self._carried_context():
@@ -303,9 +308,6 @@ class Attempt(JobContext):
 
     def _stop_unless_it_should_run(self) -> None:
         payload, status = self.payload, self.status
-        if status.has_log:
-            self.commits.log.load()
-            self.commits.stop_if_settled()
         if payload.hook:
             return
         if self.job_id in self.cache.cancelled or (payload.batch and self._is_in_halted_batch()):

@@ -15,7 +15,7 @@ def rewind_after_undos(
 ) -> None:
     """Wait until the undos have run, and then mark their steps as not done."""
     steps, failure = commits.log.steps, last_final_failure(status)
-    if not steps.size or failure in (0, steps.rewound_for):
+    if not steps.is_undone(status):
         return
     undos = CHAIN + undo_chain_id(job_id, failure)
     if driver.get(undos, ChainRecord):

@@ -118,16 +118,17 @@ class CommitLog:
     def bars(self, token: str) -> bool:
         return Revoked(token) in self._bars or Closed() in self._bars
 
-    def summary(self, token: str, outcome: Outcome) -> LogSummary | None:
+    def summary(self, token: str, outcome: Outcome, status: JobStatus) -> LogSummary | None:
         if not self._sizes:
             return None
         steps = self.steps
+        needs_undoing = isinstance(outcome, Failed | Cancelled) and not steps.is_undone(status)
         return LogSummary(
             size=max(self._sizes.values()),
             is_plain=not (self._bars or self._cursor_keys or steps.has_gathered),
             has_steps=steps.size > 0,
             made_progress=steps.has_checkpoint_by(token),
-            undos=steps.undos() if isinstance(outcome, Failed | Cancelled) else (),
+            undos=steps.undos() if needs_undoing else (),
         )
 
     def _reset(self) -> None:

@@ -55,6 +55,10 @@ class StepHistory:
     def undos(self) -> tuple[NewJob, ...]:
         return tuple(step.undo for step in reversed(self.finished.values()) if step.undo)
 
+    def is_undone(self, status: JobStatus) -> bool:
+        """Whether a failure has queued the undos, and no retry has begun those steps anew."""
+        return self.size > 0 and last_final_failure(status) not in (0, self.rewound_for)
+
     def to_do_again(self) -> list[str]:
         """After a failure: the steps that were undone, and a last step that was unsuccessful."""
         names = [name for name, step in self.finished.items() if step.undo]
