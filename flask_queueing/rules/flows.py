@@ -27,7 +27,7 @@ from ..format.plans import (
 from ..format.stored import NewJob
 from .batch_members import forget_member_result, list_members, note_member_result
 from .departures import REMEMBERED_FOR, note_departure
-from .gathering import GATHER, GatheredJob, expect_members, note_member_ended
+from .gathering import GATHER, GatheredJob, expect_members, note_member_ended, note_started
 from .pauses import wake_jobs_awaiting
 from .saved_schedules import CHANGE_JOB, RUN_OF, Run, ScheduleChange, apply_changes, note_failed_run
 from .stored_events import store_event
@@ -71,6 +71,7 @@ class Flows:
     def start_gathered(self, key: str, jobs: Sequence[NewJob]) -> None:
         """Queue the jobs of a `step.gather`. Each has its parent already."""
         expect_members(self.tx, key, [job.read_payload().parent for job in jobs])
+        note_started(self.tx, key, [job.id for job in jobs])
         self._start(jobs, "", "")
 
     def start_runs(self, runs: Sequence[Run]) -> None:

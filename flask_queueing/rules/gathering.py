@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
-from ..drivers.base import Driver, Transaction
+from ..drivers.base import Driver, Move, Transaction
 from ..support.ids import digest
 from .pauses import wake_jobs_awaiting
 
@@ -54,6 +54,26 @@ def expect_members(tx: Transaction, key: str, members: Sequence[str]) -> None:
     gathering.pending += len(members)
     tx.put(key, gathering)
     tx.delete(*members)
+
+
+def note_started(tx: Transaction, key: str, job_ids: Sequence[str]) -> None:
+    tx.put(_ids_key(key), [*(tx.get(_ids_key(key), list[str]) or []), *job_ids])
+
+
+def call_off_gathering(tx: Transaction, key: str) -> None:
+    """Each of its jobs cancels itself when it is next claimed, so those that wait are woken."""
+    tx.delete(key)
+    for job in tx.jobs(tx.get(_ids_key(key), list[str]) or []).values():
+        if job.state == "delayed" and job.read_status().pause:
+            tx.move(Move(job, "queued"))
+
+
+def is_called_off(tx: Transaction, parent: str) -> bool:
+    return parent.startswith(GATHER) and tx.get(gathering_of(parent), Gathering) is None
+
+
+def _ids_key(key: str) -> str:
+    return f"{key}-ids"
 
 
 def await_retried_members(

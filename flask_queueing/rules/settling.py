@@ -37,7 +37,7 @@ from ..support.ids import new_id
 from .circuits import count_failure
 from .departures import REMEMBERED_FOR, note_departure
 from .flows import Flows
-from .gathering import Gathering
+from .gathering import Gathering, call_off_gathering, is_called_off
 from .locks import wait_for_lock
 from .pauses import put_aside
 from .spent_logs import SpentLogList
@@ -174,7 +174,7 @@ class Settlement:
         """Do what follows from a job's cancellation, besides moving the job itself."""
         pause = job.read_status().pause
         if pause and pause.kind == "gather":
-            self.tx.delete(pause.key)  # Its jobs that have not started are then cancelled too.
+            call_off_gathering(self.tx, pause.key)
         self._start_undos(new_id(), ending)
         self.flows.end(job.id, payload, "cancelled")
 
@@ -203,6 +203,8 @@ class Settlement:
         """What the job waits for may have happened since it looked. Then it goes on at once."""
         tx, pause = self.tx, outcome.pause
         status = replace(status, pause=pause, waited_for="", unknown_since=None)
+        if not status.revived and is_called_off(tx, job.read_payload().parent):
+            return Move(job, "queued", status)
         if pause.kind == "event":
             is_over = tx.get(pause.key, str) != outcome.latest_event
         elif pause.kind == "gather":
