@@ -18,6 +18,8 @@ def timeline(history: StepHistory, job: StoredJob, running: str) -> list[StepInf
         numbered += [(run.number, _finished(run, has_stopped=True)) for run in earlier_runs]
     for finished in history.finished.values():
         numbered.append((finished.number, _finished(finished, has_stopped=has_stopped)))
+    for name, errors in history.errors.items():
+        numbered += [(e.number, StepInfo(name, "run", "failed", _moment(e.at))) for e in errors]
     for name, began in history.began.items():
         if name not in history.finished:
             state = "sleeping" if began.kind == "sleep" else "waiting"
@@ -32,7 +34,7 @@ def timeline(history: StepHistory, job: StoredJob, running: str) -> list[StepInf
     steps = [info for _, info in sorted(numbered, key=lambda pair: pair[0])]
     if has_stopped or job.state == "done":
         return [_left_unfinished(info) for info in steps]
-    if running and history.kind_of(running) is None:
+    if running and running not in history.finished and running not in history.cursors:
         steps.append(StepInfo(running, "run", "running", None))
     if status.pause and status.pause.kind == "undo":
         steps.append(StepInfo("undo", "undo", "waiting", None, waiting_for="its undo jobs"))

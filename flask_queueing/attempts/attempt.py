@@ -82,6 +82,8 @@ class StepPass(Protocol):
 
     def before_release(self) -> None: ...
 
+    def after_handle_raised(self, error: BaseException) -> None: ...
+
 
 class Attempt(JobContext):
     """Runs a claimed job once. All of its state is in this object, and none is on its thread."""
@@ -168,6 +170,10 @@ class Attempt(JobContext):
     def before_release(self) -> None:
         if self.steps:
             self.steps.before_release()
+
+    def after_handle_raised(self, error: BaseException) -> None:
+        if self.steps:
+            self.steps.after_handle_raised(error)
 
     @property
     def knows_its_class(self) -> bool:

@@ -120,6 +120,9 @@ class JobContext:
     def before_release(self) -> None:
         """The job is calling `release()`."""
 
+    def after_handle_raised(self, error: BaseException) -> None:
+        """The job's uncommitted writes have been rolled back."""
+
     def note_cancelled(self, ids: Iterable[str]) -> None:
         """The job has cancelled these jobs or batches."""
 
@@ -147,7 +150,8 @@ class JobContext:
                 self.commit_release(release)
                 raise
             self.commit_ending(self.conclude(spec))
-        except BaseException:
+        except BaseException as error:
             self.rollback()  # Otherwise a middleware could not write past this session's locks.
+            self.after_handle_raised(error)
             raise
         return self.result

@@ -58,6 +58,19 @@ class StepFinished(Committed, tag="finished"):
     unsuccessful: bool = False  # A wait has timed out, or a gathered job has failed.
 
 
+class StepRaised(Committed, tag="raised"):
+    """A step has raised, and the job has gone on. Later passes get `error` again."""
+
+    name: str
+    error: str
+
+
+class ErrorsDropped(Committed, tag="dropped"):
+    """The errors of these steps have ended an attempt after all, so the steps are to run again."""
+
+    names: list[str]
+
+
 class Rewound(Committed, tag="rewound"):
     """The job has failed and been retried by hand, so these steps are to be done again."""
 
@@ -75,5 +88,5 @@ class Closed(Struct, tag="closed"):
     """The job is gone. This holds a place in its log against an attempt that may still run."""
 
 
-Checkpoint = StepBegan | LoopCursor | StepFinished | Rewound
+Checkpoint = StepBegan | LoopCursor | StepFinished | StepRaised | ErrorsDropped | Rewound
 LogEntry = Receipt | Checkpoint | Revoked | Closed

@@ -1,6 +1,15 @@
 """What a job's checkpoints say about its durable steps."""
 
-from ..format.log_entries import Checkpoint, LoopCursor, Rewound, StepBegan, StepFinished, StepKind
+from ..format.log_entries import (
+    Checkpoint,
+    ErrorsDropped,
+    LoopCursor,
+    Rewound,
+    StepBegan,
+    StepFinished,
+    StepKind,
+    StepRaised,
+)
 from ..format.outcomes import Failed
 from ..format.status import JobStatus
 from ..format.stored import NewJob
@@ -15,6 +24,7 @@ class StepHistory:
         self.began: dict[str, StepBegan] = {}
         self.cursors: dict[str, LoopCursor] = {}
         self.redone: dict[str, list[StepFinished]] = {}  # the earlier runs of a step
+        self.errors: dict[str, list[StepRaised]] = {}  # those that the job has caught
         self.events_had: set[str] = set()
         self.rewound_for = 0.0  # the latest failure that a retry by hand has dealt with
         self.has_gathered = False
@@ -36,6 +46,11 @@ class StepHistory:
                 self.result_bytes += len(checkpoint.result)
                 if checkpoint.event_id:
                     self.events_had.add(checkpoint.event_id)
+            case StepRaised(name=name):
+                self.errors.setdefault(name, []).append(checkpoint)
+                self.result_bytes += len(checkpoint.error)
+            case ErrorsDropped(names=names):
+                self.errors.update((name, []) for name in names)
             case Rewound(names=names):
                 self.rewound_for = checkpoint.failure
                 for name in names:
@@ -46,6 +61,8 @@ class StepHistory:
         """None for a step that has no checkpoint."""
         if known := self.finished.get(name) or self.began.get(name):
             return known.kind
+        if name in self.errors:
+            return "run"
         return "each" if name in self.cursors else None
 
     def has_checkpoint_by(self, token: str) -> bool:

@@ -12,14 +12,16 @@ from ..app.restoring import pack_value, restore_value
 from ..attempts.attempt import Attempt
 from ..drivers.base import Driver
 from ..errors import DispatchError, StepError, StoreUnavailable
-from ..format.log_entries import Checkpoint, Rewound, StepKind
+from ..format.log_entries import Checkpoint, ErrorsDropped, Rewound, StepKind
 from ..format.notices import AtCheckpoint, AtStep
 from ..format.outcomes import Cancelled, Returned, Suspended
 from ..format.shapes import Types
 from ..jobs.events import event_classes
+from ..jobs.interrupts import Fail, Release
 from ..rules.steps import StepHistory, last_final_failure
 from ..support.annotations import resolvable_annotations
 from ..support.ids import digest
+from .catching import CaughtErrors
 
 MOST_STEPS = 50_000
 MOST_RESULT_BYTES = 64 * 2**20  # for all the steps of one job together
@@ -44,6 +46,7 @@ class Pass:
         self.commits = attempt.commits
         self.current: str | None = None  # the step whose function or loop is running
         self.loop: OpenLoop | None = None
+        self.caught = CaughtErrors(self.pack, self.unpack)
         self._key_names: dict[str, str] = {}
         self._reached: set[str] = set()
         self._look_for_cancel_at = 0.0
@@ -94,7 +97,7 @@ class Pass:
             )
         self._reached.add(name)
         self._key_names[name] = first_name
-        if stored_kind is not None or name in self.history.redone:
+        if self._was_reached_on_an_earlier_pass(name):
             self._discard_repeated_work()
         return name
 
@@ -121,7 +124,9 @@ class Pass:
 
     def save(self, checkpoint: Checkpoint) -> list[Driver]:
         """Commit the session's writes with a checkpoint. Returns the stores that hold it."""
-        stores = self.commits.commit_checkpoint(*self._opening_entries(), checkpoint)
+        earlier = [*self._opening_entries(), *self.caught.unsaved()]
+        stores = self.commits.commit_checkpoint(*earlier, checkpoint)
+        self.caught.note_saved()
         self.attempt.start_tries_afresh()
         self.attempt.tell_worker(AtCheckpoint(time.monotonic()))
         return stores
@@ -146,6 +151,13 @@ class Pass:
     def before_release(self) -> None:
         if self.loop:
             self.loop.before_release()
+
+    def after_handle_raised(self, error: BaseException) -> None:
+        """A step whose error the job has not got over must run again on the next try."""
+        is_its_own_ending = isinstance(error, Exception | Fail | Release)
+        if is_its_own_ending and (names := self.caught.steps_behind(error)):
+            self.commits.unsaved = []
+            self.commits.commit_checkpoint(ErrorsDropped(names))
 
     def allow_types_of(self, function: Callable[..., Any]) -> None:
         """A step's result may also be of a class that its function's annotations name."""
@@ -182,6 +194,14 @@ class Pass:
             *resolvable_annotations(job_class),
             *event_classes.values(),
         ]
+
+    def _was_reached_on_an_earlier_pass(self, name: str) -> bool:
+        history, calls = self.history, self.caught.calls_of(name)
+        if name in history.redone or name in history.finished:
+            return True
+        # A step whose errors were caught may be called more often than it was before.
+        is_among_earlier_calls = calls < max(len(history.errors.get(name, ())), 1)
+        return history.kind_of(name) is not None and is_among_earlier_calls
 
     def _discard_repeated_work(self) -> None:
         """What the job has written since the step before was committed on an earlier pass."""

@@ -26,6 +26,9 @@ def run_step(
         raise StepError(f"The undo of the step {name!r} must be a job, such as Refund(order).")
     name = steps.reach(name, "run", was)
     steps.allow_types_of(function)
+    if (error := steps.caught.replay(name, steps.history)) is not None:
+        steps.forget(name)
+        raise error
     if finished := steps.history.finished.get(name):
         result = steps.unpack(finished.result)
         return (
@@ -66,8 +69,8 @@ class _Run:
         try:
             with self._steps.inside(self._name):
                 yield
-        except BaseException:
-            self._undo_writes()
+        except BaseException as error:
+            self._undo_writes(error)
             raise
 
     async def complete(self, awaitable: Awaitable[Any]) -> Any:
@@ -93,12 +96,14 @@ class _Run:
         self._checkpoint.seconds = round(time.perf_counter() - self._begun, 6)
         try:
             self._steps.save(self._checkpoint)
-        except BaseException:
-            self._undo_writes()
+        except BaseException as error:
+            self._undo_writes(error)
             raise
         self._steps.give_way_if_asked()
 
-    def _undo_writes(self) -> None:
+    def _undo_writes(self, error: BaseException) -> None:
+        if isinstance(error, Exception):
+            self._steps.caught.note(self._name, error)
         self._steps.forget(self._name)
         if savepoint := self._open_savepoint():
             savepoint.rollback()
