@@ -91,7 +91,7 @@ def test_a_wrong_flow_is_refused_whole(site):
 
     for flow, reason in [
         (Chain(Say(), Say), "cannot be queued. Pass a job"),
-        (Chain([Say()]), "A list cannot be queued"),
+        (Chain(Say(), [Say()]), "A list cannot be queued"),
         (Batch([Say()], then=print), "cannot be queued. Pass a job"),
         (Batch([Say(), Say(print)]), r"Say\.word"),
         (Chain(Here(), Elsewhere()), "share one connection"),

@@ -6,7 +6,6 @@ from typing import Any
 from redis.exceptions import NoPermissionError, ResponseError
 
 from ...support.chunks import chunks
-from ...support.text import plural
 from ..base import Risk
 from . import reads
 from .layout import WAKE_CHANNEL
@@ -19,7 +18,7 @@ def find(link: Link, queues: list[str]) -> list[Risk]:
 
 
 def _of_writes(link: Link) -> Iterator[Risk]:
-    raw_refusal, may_publish, _, _ = link.run("probe", ())
+    raw_refusal, may_publish, _ = link.run("probe", ())
     if raw_refusal:
         refusal = raw_refusal.decode()
         if condition := condition_behind(refusal):
@@ -47,19 +46,11 @@ def _may_subscribe(link: Link) -> bool:
 
 
 def _of_queues(link: Link, queues: list[str]) -> Iterator[Risk]:
-    abandoned = 0
     for some in chunks(queues, CHUNK):
-        _, _, count, errors = link.run("probe", some)
-        abandoned += count
+        _, _, errors = link.run("probe", some)
         for key, error in reads.pairs(errors).items():
             problem = f"The Redis key {key} cannot be used, so its queue's jobs stall or fail."
             yield Risk("keys", problem, fix_for_refusal(error.decode()))
-    if abandoned:
-        yield Risk(
-            "abandoned",
-            f"A stock `rq worker` has died, and left {plural(abandoned, 'job')} as running.",
-            "Run `flask queue work redis`, which rescues such jobs.",
-        )
 
 
 def _of_settings(link: Link) -> Iterator[Risk]:

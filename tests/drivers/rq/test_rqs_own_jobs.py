@@ -146,7 +146,8 @@ def test_a_stock_workers_job_is_rescued_once_it_is_dead_and_never_before(site, q
     assert site.hurry() == []
 
     worker.let_leases_end()
-    assert ("abandoned" in findings(site)) == (step != "popped")
+    # Looking is enough to put a job that had not started back in its queue.
+    assert findings(site).keys() == {"abandoned" if step == "started" else "unserved"}
     rescue(site)
     site.hurry()
     assert (ran, handle.state, site.counts()) == (["hello"], "done", {})

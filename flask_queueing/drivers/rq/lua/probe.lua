@@ -1,12 +1,11 @@
 -- Tries what dispatchers and workers need, for `flask queue doctor`. It changes nothing.
--- Returns why Redis takes no write, whether it may send a hint, how many jobs dead stock workers
--- hold, and then each key of these queues that cannot be used, with the error.
+-- Returns why Redis takes no write, whether it may send a hint, and then each key of these queues
+-- that cannot be used, with the error.
 local write = redis.pcall('SET', P .. 'fq:nothing', '', 'XX')
 local publish = redis.pcall('PUBLISH', P .. 'fq:wake', '')
-local abandoned, errors = 0, {}
+local errors = {}
 
 for _, queue in ipairs(args[1]) do
-  abandoned = abandoned + read_or(0, 'ZCOUNT', place_of(queue, 'started'), 0, now)
   for status in pairs(PLACE) do
     local key = place_of(queue, status)
     local size = redis.pcall(status == 'queued' and 'LLEN' or 'ZCARD', key)
@@ -16,4 +15,4 @@ for _, queue in ipairs(args[1]) do
     end
   end
 end
-return { is_error(write) and write.err, not is_error(publish), abandoned, errors }
+return { is_error(write) and write.err, not is_error(publish), errors }
