@@ -210,10 +210,10 @@ def _schedules(admin: Admin) -> Iterator[Finding]:
 
 
 _STORE_CHECKS = (
+    _abandoned_jobs,  # It goes first, because on Redis its look can put a job back in its queue.
     _queues,
     _troubled_workers,
     _old_workers,
-    _abandoned_jobs,
     _unknown_classes,
     _schedules,
 )
