@@ -69,9 +69,9 @@ def _ending_of(attempt: Attempt, loss: Loss, *, is_cancelled: bool) -> Ending:
     if receipt:
         outcome = receipt.outcome
         if is_cancelled and isinstance(outcome, Retry | Snoozed):
-            outcome = Cancelled()
+            outcome = Cancelled(had_started=True)
     elif is_cancelled:
-        outcome = Cancelled()
+        outcome = Cancelled(had_started=bool(loss.started))
     elif not isinstance(cause, BaseException):
         outcome = cause
     elif attempt.knows_its_class or payload.foreign or payload.hook:

@@ -63,6 +63,7 @@ class Cancelled(Struct, tag=True, array_like=True):
 
     kind: ClassVar[str] = "cancelled"
     failure: Failure | None = None  # why it was not run, unless someone asked for that
+    had_started: bool = False  # An attempt was stopped, and belongs in the job's history.
 
 
 class Blocked(Struct, tag=True, array_like=True):

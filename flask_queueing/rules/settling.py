@@ -155,8 +155,8 @@ class Settlement:
                 status = self._with_attempt(status, ending)
                 self._fail(job, payload, status, outcome)
                 self._start_undos(undo_chain_id(job.id, last_final_failure(status)), ending)
-            case Cancelled(failure=failure):
-                if failure:
+            case Cancelled(failure=failure, had_started=had_started):
+                if failure or had_started:
                     status = self._with_attempt(status, ending)
                 cancelled = replace(status, waited_for="", pause=None)
                 tx.move(Move(job, "cancelled", cancelled, REMEMBERED_FOR))

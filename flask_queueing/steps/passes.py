@@ -135,14 +135,14 @@ class Pass:
         """Nothing is lost by ending the attempt right after a checkpoint."""
         attempt = self.attempt
         if attempt.stored.id in attempt.cache.cancelled or self._is_asked_to_cancel():
-            self.commits.stop(Cancelled())
+            self.commits.stop(Cancelled(had_started=True))
         if attempt.is_stopping():
             self.commits.stop(Returned())
 
     def suspend(self, outcome: Suspended) -> NoReturn:
         if self.commits.unsaved:
             self.commits.commit_checkpoint()
-        self.commits.stop(Cancelled() if self._is_asked_to_cancel() else outcome)
+        self.commits.stop(Cancelled(had_started=True) if self._is_asked_to_cancel() else outcome)
 
     def is_cut_short(self, name: str) -> bool:
         pause = self.attempt.status.pause

@@ -10,7 +10,9 @@ from rq.job import Job as RqJob
 from rq.serializers import JSONSerializer
 
 from flask_queueing import Batch, Event, Job, Listener, QueuedListener
+from flask_queueing.attempts.losses import Loss, settle_losses
 from flask_queueing.drivers.base import Move
+from flask_queueing.format.outcomes import Cancelled
 from flask_queueing.format.payload import FORMAT, Payload
 from flask_queueing.format.presence import ShownJob
 from tests.cli.helpers import Raise, announce_worker, fail
@@ -173,6 +175,15 @@ def test_a_job_that_has_gone_is_said_to_have_succeeded_only_if_it_has(site, user
     assert "This job was deleted" in updated(pages[cleared])
     assert "This job is not in the store" in updated(pages[cancelled])
     assert "This job is not in the store" in user.get(f"/jobs/{done}", seen=1).text
+
+
+def test_an_attempt_that_was_stopped_is_in_its_jobs_history(site, user):
+    Say().dispatch()
+    (job,) = site.claim()
+    site.admin.cancel([job.id])
+    settle_losses(site.setup, [Loss(job, Cancelled(), site.driver.now(), 3)], keep_hooks=False)
+    (attempt,) = user.get(f"/jobs/{job.id}").rows
+    assert attempt.startswith("Attempt 1 cancelled ")
 
 
 def test_the_overview_counts_the_jobs_that_wait(site, user):
