@@ -37,7 +37,7 @@ GROUPS = {
     "backlog": [footprint.waiting, footprint.delayed, footprint.failed],
     "dashboard": [dashboard.pages, dashboard.metrics],
     "steps": [steps.checkpoints, steps.loop, steps.sleepers],
-    "wide": [features.features, commands.commands, fairness.fairness],
+    "wide": [features.features, commands.commands, fairness.fairness, fairness.tenants],
 }
 SECTIONS = {section.__name__: section for group in GROUPS.values() for section in group}
 CHOICES = {"all": [*SECTIONS.values()], **GROUPS, **{name: [s] for name, s in SECTIONS.items()}}

@@ -9,10 +9,12 @@ import click
 
 from ..admin.admin import Admin
 from ..app.runtime import current_runtime
+from ..drivers.base import FairKeys
 from ..errors import StoreUnavailable
 from ..format.stored import State
 from ..monitoring import alerts
 from ..monitoring.backlog import Backlog
+from ..monitoring.counts import CachedCounts
 from ..monitoring.overview import JobRow, Overview, QueueRow
 from ..monitoring.series import SPANS, Span
 from ..support import units
@@ -31,7 +33,7 @@ class _Status:
         self._driver, self._span, self._settings = admin.driver, span, admin.runtime.settings
         self._alerts = alerts.check(admin)
         self._backlog = Backlog(admin)
-        overview = Overview(admin, self._backlog, admin.driver.counts(), span)
+        overview = Overview(admin, self._backlog, CachedCounts.take(admin.driver), span)
         self._queues, self._jobs = overview.queues, overview.jobs
         self._workers = sum(worker.takes_jobs for worker in self._backlog.workers)
 
@@ -66,6 +68,15 @@ class _Status:
                 for queue in self._queues
             ],
         )
+        if shares := [(queue.name, share) for queue in self._queues for share in queue.shares]:
+            say()
+            print_table(
+                ["Queue", "Fair key", "Waiting", "Share"],
+                [
+                    [name, s.name if s.is_key else f"({s.name})", s.jobs, percent(s.fraction)]
+                    for name, s in shares
+                ],
+            )
         if self._jobs:
             say()
             print_table(["Job", *_FIGURES], [[job.name, *self._figures(job)] for job in self._jobs])
@@ -110,7 +121,10 @@ def _figures_json(row: JobRow) -> dict[str, Any]:
 def _queue_json(queue: QueueRow) -> dict[str, Any]:
     counts = {state: queue.counts.get(state, 0) for state in get_args(State)}
     state = {"workers": queue.workers, "paused": queue.paused, "unserved": queue.unserved}
-    return {**_figures_json(queue), "counts": counts, **state}
+    keys = queue.fair_keys or FairKeys({}, 0)
+    largest = [{"key": key, "waiting": jobs} for key, jobs in keys.largest.items()]
+    fair_keys = {"count": keys.count, "largest": largest}
+    return {**_figures_json(queue), "counts": counts, **state, "fair_keys": fair_keys}
 
 
 @commands.command()

@@ -162,7 +162,7 @@ def asset(visit: Visit) -> ResponseReturnValue:
 
 
 def _figures(visit: Visit, span: Span, queue: str = "", job: str = "") -> Overview:
-    return Overview(visit.admin, visit.backlog, visit.counted.counts or {}, span, queue, job)
+    return Overview(visit.admin, visit.backlog, visit.counted, span, queue, job)
 
 
 def _name_of(schedule: Schedule) -> str:

@@ -38,7 +38,7 @@ class Move:
     status: JobStatus | None = None  # None leaves it as it is.
     delay: float = 0  # until it is due or, once done or cancelled, until it is dropped
     label: str = ""  # This files it under a name for `wake`, `labels` and `browse`.
-    front: bool = False  # A queued job takes its old place again.
+    front: bool = False  # A queued job takes its old place again, and gets its turn back.
 
 
 @dataclass(slots=True)
@@ -126,6 +126,13 @@ class Poll(NamedTuple):
     suspended: bool = False
 
 
+class FairKeys(msgspec.Struct):
+    """Which fair keys hold a queue's due jobs."""
+
+    largest: dict[str, int]  # how many jobs each has, most first
+    count: int  # how many keys there are in all
+
+
 class Risk(NamedTuple):
     """Something about a store's server that could lose jobs."""
 
@@ -157,7 +164,7 @@ class Driver(ABC):
 
     @abstractmethod
     def claim(self, queue: str, limit: int, token: str) -> list[StoredJob]:
-        """Mark the queue's oldest due jobs as running under `token`."""
+        """Mark the queue's next due jobs as running under `token`. `lines.py` gives the order."""
 
     @abstractmethod
     def claimed(self) -> dict[str, str]:
@@ -188,6 +195,10 @@ class Driver(ABC):
     @abstractmethod
     def counts(self) -> dict[str, dict[State, int]]:
         """Per queue, how many jobs are in each state."""
+
+    @abstractmethod
+    def fair_keys(self, limit: int) -> dict[str, FairKeys]:
+        """The `limit` largest keys of each queue that has any. It can take as long as `counts`."""
 
     @abstractmethod
     def labels(self, prefix: str) -> dict[str, int]:

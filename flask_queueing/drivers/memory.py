@@ -9,10 +9,23 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
-from ..format.payload import encode
+from ..format.payload import encode, rank_of
 from ..format.presence import CONTROL
 from ..format.stored import NewJob, State, StoredJob
-from .base import CLAIM_BYTES, ENDED, KEPT, Change, Driver, Move, Poll, Transaction, matcher
+from .base import (
+    CLAIM_BYTES,
+    ENDED,
+    KEPT,
+    Change,
+    Driver,
+    FairKeys,
+    Move,
+    Poll,
+    Transaction,
+    matcher,
+)
+from .lines import owed_turns
+from .memory_lines import MemoryLines
 
 T = TypeVar("T")
 
@@ -29,8 +42,7 @@ class MemoryDriver(Driver):
         self._records: dict[str, tuple[bytes, float | None]] = {}
         self._jobs: dict[str, StoredJob] = {}  # a job that waits is "queued" here, due or not
         self._labels: dict[str, str] = {}
-        # Per queue, a heap that may hold entries of jobs that have since moved.
-        self._waiting: defaultdict[str, list[tuple[float, str]]] = defaultdict(list)
+        self._waiting: defaultdict[str, MemoryLines] = defaultdict(MemoryLines)
 
     def clock(self) -> float:
         return time.time() + self.skipped
@@ -68,15 +80,16 @@ class MemoryDriver(Driver):
 
     def poll(self) -> Poll:
         with self._lock:
-            heads = {queue: self._head(queue) for queue in list(self._waiting)}
-            waits = {queue: job.due - self.now() for queue, job in heads.items() if job}
+            waits = {queue: lines.first_due - self.now() for queue, lines in self._waiting.items()}
             return Poll(waits, self.read([CONTROL]).get(CONTROL))
 
     def claim(self, queue: str, limit: int, token: str) -> list[StoredJob]:
         claimed: list[StoredJob] = []
         size = 0
         with self._lock:
-            while len(claimed) < limit and (job := self._head(queue)) and job.due <= self.now():
+            lines = self._lines(queue)
+            while len(claimed) < limit and (job_id := lines.take_turn()):
+                job = self._jobs[job_id]
                 claimed.append(self._store(replace(job, state="running", token=token)))
                 if (size := size + len(job.payload)) >= CLAIM_BYTES:
                     break
@@ -117,6 +130,16 @@ class MemoryDriver(Driver):
             counts[job.queue][job.state] += 1
         return {queue: dict(states) for queue, states in counts.items()}
 
+    def fair_keys(self, limit: int) -> dict[str, FairKeys]:
+        sizes: defaultdict[str, Counter[str]] = defaultdict(Counter)
+        for job in self._all():
+            if job.state == "queued" and (key := rank_of(job.payload)[1]):
+                sizes[job.queue][key] += 1
+        return {
+            queue: FairKeys(dict(keys.most_common(limit)), len(keys))
+            for queue, keys in sizes.items()
+        }
+
     def labels(self, prefix: str) -> dict[str, int]:
         with self._lock:
             return dict(Counter(name for name in self._labels.values() if name.startswith(prefix)))
@@ -141,6 +164,11 @@ class MemoryDriver(Driver):
         ]
         if state in ENDED:
             jobs.sort(key=lambda job: (job.due, job.id), reverse=True)
+        elif state == "queued":
+            with self._lock:
+                ids = [i for name in sorted(self._waiting) for i in self._lines(name).in_order()]
+            by_id = {job.id: job for job in jobs}
+            jobs = [by_id[job_id] for job_id in ids if job_id in by_id]
         else:
             jobs.sort(key=lambda job: (job.queue, job.due, job.id))
         window, fits = jobs[offset : offset + limit], matcher(text)
@@ -156,24 +184,27 @@ class MemoryDriver(Driver):
         with self._lock:
             return iter(self.jobs(list(self._jobs)).values())
 
-    def _head(self, queue: str) -> StoredJob | None:
-        heap = self._waiting[queue]
-        while heap:
-            due, job_id = heap[0]
-            if (job := self._jobs.get(job_id)) and (job.state, job.due) == ("queued", due):
-                return job
-            heapq.heappop(heap)
-        del self._waiting[queue]  # Otherwise each poll would visit every queue there has ever been.
-        return None
+    def _lines(self, queue: str) -> MemoryLines:
+        lines = self._waiting.get(queue, MemoryLines())
+        lines.advance_to(self.now())
+        return lines
 
     def _store(self, job: StoredJob, label: str = "") -> StoredJob:
+        self._take_out(job.id)
         self._jobs[job.id] = job
-        self._labels.pop(job.id, None)
         if label:
             self._labels[job.id] = label
         if job.state == "queued":
-            heapq.heappush(self._waiting[job.queue], (job.due, job.id))
+            self._waiting[job.queue].add(job)
         return job
+
+    def _take_out(self, job_id: str) -> None:
+        """Take a job out of its line, and from under its label."""
+        self._labels.pop(job_id, None)
+        if (job := self._jobs.get(job_id)) and job.state == "queued":
+            self._waiting[job.queue].remove(job)
+            if not self._waiting[job.queue]:
+                del self._waiting[job.queue]
 
     def _apply(self, change: Change) -> None:
         now = self.now()
@@ -185,6 +216,10 @@ class MemoryDriver(Driver):
         for move in [*(Move(job, None) for job in change.finished), *change.moves]:
             if (job := self._jobs.get(move.job.id)) and job.token == move.job.token:
                 self._move(job, move, now)
+        for queue, turns in owed_turns(change.moves).items():
+            lines = self._lines(queue)
+            for line, _ in reversed(turns):
+                lines.put_first(line)
         self.push(list(change.pushes.values()))
         for label, count in change.wakes:
             held = (job_id for job_id, name in self._labels.items() if name == label)
@@ -193,8 +228,8 @@ class MemoryDriver(Driver):
 
     def _move(self, job: StoredJob, move: Move, now: float) -> None:
         if move.state is None:
+            self._take_out(job.id)
             del self._jobs[job.id]
-            self._labels.pop(job.id, None)
             return
         moved = replace(
             job,

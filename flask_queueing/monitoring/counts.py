@@ -3,13 +3,15 @@
 import time
 
 from msgspec import Struct
+from msgspec.structs import replace
 
-from ..drivers.base import Driver, Transaction
+from ..drivers.base import Driver, FairKeys, Transaction
 from ..format.stored import State
 
 Counts = dict[str, dict[State, int]]
 
 _KEY, _TURN = "census", "census:turn"
+_KEYS_SHOWN = 5  # for each queue
 _SHORTEST_REST = 1
 _LONGEST_COUNT = 30  # seconds, after which whoever is counting is taken to have died
 
@@ -19,12 +21,18 @@ class CachedCounts(Struct):
 
     counts: Counts | None  # None until a large store has been counted once
     taken: float | None = None  # None if it was just now
+    fair_keys: dict[str, FairKeys] = {}
+
+    @classmethod
+    def take(cls, driver: Driver) -> "CachedCounts":
+        """Count now, however long that takes."""
+        return cls(driver.counts(), None, driver.fair_keys(_KEYS_SHOWN))
 
     @classmethod
     def read(cls, driver: Driver) -> "CachedCounts":
         """A small store is counted now. For a large one, it is the result of the last `retake`."""
         if driver.counts_quickly():
-            return cls(driver.counts())
+            return cls.take(driver)
         return driver.get(_KEY, cls) or cls(None, 0)
 
     def total(self, state: State, queue: str = "") -> int | None:
@@ -43,11 +51,11 @@ def retake(driver: Driver) -> None:
 
     def store(tx: Transaction) -> None:
         tx.load([_KEY, _TURN])
-        tx.put(_KEY, CachedCounts(counts, tx.now - seconds), 86400)
+        tx.put(_KEY, replace(counted, taken=tx.now - seconds), 86400)
         tx.put(_TURN, True, max(9 * seconds, _SHORTEST_REST))
 
     if not driver.get(_TURN, bool) and driver.transact(take_turn):
         started = time.monotonic()
-        counts = driver.counts()
+        counted = CachedCounts.take(driver)
         seconds = time.monotonic() - started
         driver.transact(store)

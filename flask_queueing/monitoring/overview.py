@@ -4,9 +4,11 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from ..admin.admin import Admin
+from ..drivers.base import FairKeys
 from ..format.stored import State
+from ..support.text import plural
 from .backlog import Backlog
-from .counts import Counts
+from .counts import CachedCounts
 from .history import History
 from .series import Series, Span
 
@@ -19,11 +21,37 @@ class JobRow:
 
 
 @dataclass(frozen=True)
+class Share:
+    """The part of a queue's waiting jobs that one fair key holds, or that the others leave."""
+
+    name: str
+    jobs: int
+    fraction: float
+    is_key: bool = True
+
+
+@dataclass(frozen=True)
 class QueueRow(JobRow):
     counts: dict[State, int]
     workers: int
     paused: bool
     unserved: bool
+    fair_keys: FairKeys | None
+
+    @property
+    def shares(self) -> list[Share]:
+        """The largest fair keys, and then the rest of the waiting jobs. Empty without keys."""
+        if self.fair_keys is None:
+            return []
+        largest = self.fair_keys.largest
+        # Jobs come and go between the two counts.
+        total = max(self.counts.get("queued", 0), sum(largest.values()))
+        shares = [Share(key, jobs, jobs / total) for key, jobs in largest.items()]
+        if rest := total - sum(largest.values()):
+            others = self.fair_keys.count - len(largest)
+            name = f"{plural(others, 'other key')}, or none" if others else "no key"
+            shares.append(Share(name, rest, rest / total, is_key=False))
+        return shares
 
 
 class Overview:
@@ -33,12 +61,13 @@ class Overview:
         self,
         admin: Admin,
         backlog: Backlog,
-        counts: Counts,
+        counted: CachedCounts,
         span: Span,
         queue: str = "",
         job: str = "",
     ) -> None:
-        self._backlog, self._counts, self._queue, self._job = backlog, counts, queue, job
+        self._backlog, self._queue, self._job = backlog, queue, job
+        self._counts, self._fair_keys = counted.counts or {}, counted.fair_keys
         self._now = admin.driver.now()
         self.history = History(admin.driver, span, self._now, queue, job)
 
@@ -60,6 +89,7 @@ class Overview:
                 backlog.served_by(name),
                 backlog.is_paused(name),
                 name in backlog.unserved,
+                self._fair_keys.get(name),
             )
             for name in sorted(names)
             if self._queue in ("", name)

@@ -87,7 +87,7 @@ def test_every_order_gives_the_same_tables_and_keeps_the_jobs(project):
     assert "op.create_table('queue_jobs'" in project.autogenerate()
     project.create_all()
     expected = project.tables()
-    assert len(expected) == 7
+    assert len(expected) == 8
 
     for first, *others in permutations(
         [project.create_all, project.queue_migrate, project.upgrade]

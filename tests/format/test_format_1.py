@@ -79,5 +79,8 @@ def test_unique_and_once_keys_keep_their_digest():
         ("once", "name created"),
     ],
 )
-def test_the_tables_need_no_migration(table, columns):
-    assert getattr(define_tables(db.metadata), table).columns.keys() == columns.split()
+def test_the_tables_only_gain_columns_that_may_be_null(table, columns):
+    released = columns.split()
+    today = list(getattr(define_tables(db.metadata), table).columns)
+    assert [column.name for column in today[: len(released)]] == released
+    assert all(column.nullable for column in today[len(released) :])

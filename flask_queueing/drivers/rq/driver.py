@@ -17,8 +17,9 @@ from ...format.failures import Failure
 from ...format.presence import CONTROL, WorkerInfo
 from ...format.stored import NewJob, State, StoredJob
 from ...format.tokens import Token
-from ..base import CLAIM_BYTES, ENDED, Driver, Poll, Risk, Transaction, matcher
-from . import changes, follow_ups, layout, reads, risks, staging, windows, workers, writes
+from ..base import CLAIM_BYTES, ENDED, Driver, FairKeys, Poll, Risk, Transaction, matcher
+from ..lines import CLAIM_PATIENCE
+from . import changes, follow_ups, layout, reads, risks, staging, turns, windows, workers, writes
 from .layout import PREFIX, WAKE_CHANNEL
 from .link import CHUNK, Link
 from .refusals import RedisRefused
@@ -76,7 +77,11 @@ class RqDriver(Driver):
         return unstaged or followed_up
 
     def claim(self, queue: str, limit: int, token: str) -> list[StoredJob]:
-        values = iter(self.link.run("claim", queue, min(limit, CHUNK), CLAIM_BYTES, token))
+        reply, deadline = None, time.monotonic() + CLAIM_PATIENCE
+        while reply is None:
+            hurried = time.monotonic() > deadline
+            reply = self.link.run("claim", queue, min(limit, CHUNK), CLAIM_BYTES, token, hurried)
+        values = iter(reply)
         jobs: list[StoredJob] = []
         for raw_id, data, notes, due in zip(values, values, values, values, strict=True):
             job_id = raw_id.decode()
@@ -121,6 +126,9 @@ class RqDriver(Driver):
             if size:
                 counts[queue][state] = size
         return dict(counts)
+
+    def fair_keys(self, limit: int) -> dict[str, FairKeys]:
+        return turns.fair_keys(self.link, limit)
 
     def labels(self, prefix: str) -> dict[str, int]:
         stale = True

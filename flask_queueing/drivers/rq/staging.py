@@ -16,6 +16,7 @@ from typing import Any
 
 from ...errors import QueueError, StoreUnavailable, StoreUnreachable
 from ...support.ids import new_id
+from ..lines import PLAIN
 from .link import CHUNK, Link
 from .refusals import RedisRefused
 from .writes import Reply, Row, Writes, size_of
@@ -28,13 +29,15 @@ CHUNK_ROWS = CHUNK
 CHUNK_BYTES = 500_000
 LEASE = 15.0  # seconds for which an uncommitted change outlives its last chunk
 PATIENCE = 10.0  # seconds for which a sender asks what became of a commit that got no reply
+_ROWS_TO_JOIN_A_LINE = 3  # what a job with a priority or a fair key costs beyond its own row
 _PAUSE = 0.05
 _UNSTAGE_FOR = 0.1
 
 
 def is_large(writes: Writes) -> bool:
     rows: list[Row] = [*writes.read_records, *writes.records, *writes.pushes]
-    return len(rows) > MOST_ROWS or sum(map(size_of, rows)) > MOST_BYTES
+    extra = _ROWS_TO_JOIN_A_LINE * sum(job.line != PLAIN for job in writes.pushes)
+    return len(rows) + extra > MOST_ROWS or sum(map(size_of, rows)) > MOST_BYTES
 
 
 def apply(link: Link, writes: Writes) -> Reply:

@@ -6,6 +6,7 @@ from itertools import islice
 from ...format.stored import State
 from ...support.chunks import chunks
 from ..base import ENDED
+from . import turns
 from .layout import PREFIX, STATUS, key_of
 from .link import CHUNK, Link
 
@@ -21,13 +22,22 @@ def labelled(link: Link, state: State, label: str, offset: int, limit: int) -> l
 
 
 def in_turn(link: Link, state: State, queues: list[str], offset: int, limit: int) -> list[bytes]:
-    command, ranges = "LRANGE" if state == "queued" else "ZRANGE", []
-    for key, size in _filled(link, state, queues):
+    command = "LRANGE" if state == "queued" else "ZRANGE"
+    ranges: dict[str, tuple[int, int]] = {}  # per queue, the first position and the last
+    for queue, size in _filled(link, state, queues):
         if (taken := min(size - offset, limit)) > 0:
-            ranges.append((command, key, offset, offset + taken - 1))
+            ranges[queue] = offset, offset + taken - 1
             limit -= taken
         offset = max(offset - size, 0)
-    return [member for members in link.each(ranges) for member in members]
+    found: dict[str, list[bytes]] = {}
+    for queue in ranges.keys() & (turns.ranked_queues(link) if state == "queued" else ()):
+        first, last = ranges[queue]
+        if (ids := turns.next_ids(link, queue, last + 1)) is not None:
+            found[queue] = [job_id.encode() for job_id in ids[first:]]
+    others = [queue for queue in ranges if queue not in found]
+    replies = link.each((command, key_of(state, queue), *ranges[queue]) for queue in others)
+    found.update(zip(others, replies, strict=True))
+    return [member for queue in ranges for member in found[queue]]
 
 
 def latest(link: Link, state: State, queues: list[str], offset: int, limit: int) -> list[bytes]:
@@ -35,7 +45,8 @@ def latest(link: Link, state: State, queues: list[str], offset: int, limit: int)
     # With one registry, Redis can skip to the window. With more, they have to be merged.
     skip = offset if len(filled) == 1 else 0
     with link.client() as redis, redis.pipeline(transaction=False) as pipeline:
-        for key, size in filled:
+        for queue, size in filled:
+            key = key_of(state, queue)
             pipeline.zrevrange(key, skip, min(offset + limit, size) - 1, withscores=True)
         merged = heapq.merge(*pipeline.execute(), key=lambda entry: -entry[1])
     return [member for member, _ in islice(merged, offset - skip, offset - skip + limit)]
@@ -43,4 +54,4 @@ def latest(link: Link, state: State, queues: list[str], offset: int, limit: int)
 
 def _filled(link: Link, state: State, queues: list[str]) -> list[tuple[str, int]]:
     found = zip(queues, sizes(link, [(queue, state) for queue in queues]), strict=True)
-    return [(key_of(state, queue), size) for queue, size in found if size]
+    return [(queue, size) for queue, size in found if size]

@@ -15,6 +15,7 @@ from ...format.payload import encode
 from ...format.stored import NewJob
 from ...support.chunks import chunks
 from ..base import Change, Move
+from ..lines import line_of, owed_turns
 from . import layout
 from .link import CHUNK, Link
 
@@ -47,6 +48,7 @@ class Push(NamedTuple):
     timeout: str
     delay: float
     token: str
+    line: str
 
 
 Row = Record | Push
@@ -88,7 +90,8 @@ def for_change(change: Change, records: Sequence[Record], jobs: Sequence[JobRead
         else:
             claims[job.queue, job.token].append(job.id)
     # Each job that goes to the front passes the one before it.
-    moves += [_move(move) for move in reversed(change.moves) if move.front]
+    owed = {job_id for turns in owed_turns(change.moves).values() for _, job_id in turns}
+    moves += [_move(move, move.job.id in owed) for move in reversed(change.moves) if move.front]
     moves += [_move(move) for move in change.moves if not move.front]
     return Writes(
         urgent=bool(claims or moves or not change.pushes),
@@ -117,10 +120,11 @@ def _record(key: str, written: tuple[bytes, float | None] | None) -> Record:
 
 def _push(job: NewJob) -> Push:
     data, timeout = layout.wrap(job.payload), str(math.ceil(job.timeout))
-    return Push(job.id, job.queue, data, job.title, timeout, job.delay, job.token)
+    line = line_of(job.payload)
+    return Push(job.id, job.queue, data, job.title, timeout, job.delay, job.token, line)
 
 
-def _move(move: Move) -> tuple[Any, ...]:
+def _move(move: Move, is_owed_a_turn: bool = False) -> tuple[Any, ...]:
     job, status, failure = move.job, move.status, None
     if move.state == "failed" and status and status.history:
         failure = status.history[-1].failure
@@ -130,4 +134,5 @@ def _move(move: Move) -> tuple[Any, ...]:
         encode(status).decode() if status else False,
         *(move.delay, move.label, move.front),
         layout.pack_traceback(failure.traceback or str(failure)) if failure else False,
+        is_owed_a_turn,
     )

@@ -1,7 +1,8 @@
 """The driver contract, in SQL. A transaction locks the rows that it reads."""
 
 import threading
-from collections import defaultdict
+import time
+from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Sequence
 from typing import Any, TypeVar
 
@@ -11,14 +12,17 @@ from sqlalchemy.orm import Session
 from ...format.payload import encode
 from ...format.stored import NewJob, State, StoredJob
 from ...support.chunks import chunks
-from ..base import ENDED, KEPT, Driver, Poll, Risk, Transaction, matcher
+from ..base import ENDED, KEPT, Driver, FairKeys, Poll, Risk, Transaction, matcher
+from ..lines import CLAIM_PATIENCE, PAGE_PATIENCE
 from . import once
 from .dialects.sqlite import switch_to_wal
 from .home import Home, HomeFinder
+from .line_statements import range_of
 from .link import Link
 from .session import LONGEST_LIST, SqlSession
 from .statements import Statements, earliest_per_queue
-from .tables import Tables
+from .tables import POSTPONED, RANKED, Tables, stored_states
+from .turns import RankedClaim, Turns, handing_back, has_strays, note_owed_turns
 from .windows import Window, in_state
 
 T = TypeVar("T")
@@ -43,6 +47,7 @@ class SqlDriver(Driver):
         self.dialect = self.link.dialect
         self._finder = HomeFinder(self.link, tables.jobs.schema)
         self._found: tuple[Home, Statements] | None = None
+        self._ranked_queues: set[str] = set()  # where the last claim left jobs in lines
         self._needs_wal = engine.name == "sqlite" and not self.link.in_memory
         if self._needs_wal and expects_jobs:
             sa.event.listen(engine, "connect", lambda raw, _: switch_to_wal(raw, patience=5))
@@ -53,6 +58,8 @@ class SqlDriver(Driver):
         def run(session: SqlSession) -> T:
             tx = Transaction(session)
             result = work(tx)
+            if tx.change.moves and within is None:
+                note_owed_turns(tx, self._ranked_queues)
             session.apply(tx.close())
             return result
 
@@ -71,10 +78,37 @@ class SqlDriver(Driver):
 
     def poll(self) -> Poll:
         rows = self._select(self._sql().poll, planned=True)
-        waits = {queue: wait for queue, wait, _ in rows if queue is not None}
+        waits: dict[str, float] = {}
+        for queue, wait, _ in rows:
+            if queue is not None:
+                waits[queue] = min(wait, waits.get(queue, wait))
         return Poll(waits, next((control for queue, _, control in rows if queue is None), None))
 
     def claim(self, queue: str, limit: int, token: str) -> list[StoredJob]:
+        if queue not in self._ranked_queues:
+            jobs = self._claim_plain(queue, limit, token)
+            if has_strays(jobs):
+                self._use(lambda session: session.apply(handing_back(jobs)), atomic=True)
+            elif jobs or not self._select(self._sql().lines.ask_if_ranked, range_of(queue))[0][0]:
+                return jobs
+        return self._claim_ranked(queue, limit, token)
+
+    def _claim_ranked(self, queue: str, limit: int, token: str) -> list[StoredJob]:
+        deadline = time.monotonic() + CLAIM_PATIENCE
+
+        def claim(connection: sa.Connection) -> RankedClaim | None:
+            hurried = time.monotonic() > deadline
+            return self._turns(connection, queue).claim(limit, token, hurried=hurried)
+
+        while (claimed := self.link.run(claim, atomic=True)) is None:
+            pass
+        if claimed.is_still_ranked:
+            self._ranked_queues.add(queue)
+        else:
+            self._ranked_queues.discard(queue)
+        return claimed.jobs
+
+    def _claim_plain(self, queue: str, limit: int, token: str) -> list[StoredJob]:
         # One statement needs a transaction only for the planner, and only for many rows.
         dialect = self.dialect
         atomic = not dialect.updates_return_rows or (dialect.plans_by_statistics and limit > 1)
@@ -118,15 +152,25 @@ class SqlDriver(Driver):
         query = sa.union_all(
             *(
                 sa.select(j.queue, sa.literal(state), sa.func.count())
-                .where(in_state(self._jobs, self.dialect, state))
+                .where(in_state(self._jobs, self.dialect, state, stored))
                 .group_by(j.queue)
                 for state in states
+                for stored in stored_states(state)
             )
         )
-        counts: defaultdict[str, dict[State, int]] = defaultdict(dict)
+        counts: defaultdict[str, Counter[State]] = defaultdict(Counter)
         for queue, state, count in self._select(query):
-            counts[queue][state] = count
-        return dict(counts)
+            counts[queue][state] += count
+        return {queue: dict(sizes) for queue, sizes in counts.items()}
+
+    def fair_keys(self, limit: int) -> dict[str, FairKeys]:
+        self._let_due_jobs_join()
+        found = {}
+        heads = earliest_per_queue(self._jobs, RANKED, self.dialect)
+        for (queue,) in self._select(sa.select(heads.c.queue), planned=True):
+            if rows := self._select(self._sql().lines.keys, range_of(queue) | {"most": limit}):
+                found[queue] = FairKeys({key: int(size) for key, size, _ in rows}, rows[0][2])
+        return found
 
     def counts_quickly(self) -> bool:
         beyond = sa.select(self._jobs.c.id).offset(_QUICK_COUNT).limit(1)
@@ -148,7 +192,9 @@ class SqlDriver(Driver):
         text: str = "",
         mark: tuple[int, str] | None = None,
     ) -> tuple[list[str], int]:
-        window = Window(self._jobs, self.dialect, state, queue, label, titles=bool(text))
+        if state == "queued":
+            self._let_due_jobs_join(queue)
+        window = Window(self._sql(), self.dialect, state, queue, label, titles=bool(text))
         rows = self.link.run(
             lambda connection: window.read(connection, offset, limit, mark),
             atomic=self.dialect.plans_by_statistics,
@@ -210,6 +256,23 @@ class SqlDriver(Driver):
 
     def close(self) -> None:
         self.link.close()
+
+    def _turns(self, connection: sa.Connection, queue: str) -> Turns:
+        return Turns(connection, self._sql(connection), self.dialect, queue)
+
+    def _let_due_jobs_join(self, queue: str | None = None) -> None:
+        """Claims do this too, but a queue may have no worker."""
+        deadline = time.monotonic() + PAGE_PATIENCE
+        heads = earliest_per_queue(self._jobs, POSTPONED, self.dialect).c
+        query = sa.select(heads.queue).where(heads.due <= self.dialect.clock)
+        names = [name for (name,) in self._select(query, planned=True) if queue in (None, name)]
+
+        def join(connection: sa.Connection) -> bool:
+            return self._turns(connection, names[-1]).let_due_jobs_join()
+
+        while names and time.monotonic() < deadline:
+            if not self.link.run(join, atomic=True):
+                names.pop()
 
     def _use_wal(self) -> None:
         """If the file is locked just now, a later call makes the switch."""

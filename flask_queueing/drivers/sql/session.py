@@ -14,11 +14,13 @@ from ...format.presence import CONTROL
 from ...format.stored import NewJob, StoredJob
 from ...support.chunks import chunks
 from ..base import KEPT, Change, Move
+from ..lines import PLAIN, line_of
 from .bulk import AS_WRITTEN
 from .dialects import Dialect
 from .hints import leave_hint
+from .line_statements import stored_line
 from .statements import Statements
-from .tables import WAITING, stored_state
+from .tables import POSTPONED, RANKED, UNCLAIMED, WAITING
 
 LONGEST_LIST = 500  # From 1,000 values, MariaDB may scan the table instead of using the key.
 _ROWS_PER_INSERT = 1000
@@ -61,7 +63,7 @@ class SqlSession:
         for some in chunks(sorted(ids), LONGEST_LIST):
             for row in self._execute(select, {"ids": some}).all():
                 job_id, queue, payload, notes, token, due, state, title, ahead = row
-                if state == WAITING:
+                if state in UNCLAIMED:
                     state = "delayed" if ahead else "queued"
                 if ahead or state not in KEPT:
                     found[job_id] = StoredJob(
@@ -83,6 +85,20 @@ class SqlSession:
         ]
 
     def push(self, jobs: Sequence[NewJob]) -> None:
+        plain, ranked = [], []
+        for job in jobs:
+            if job.token or (line := line_of(job.payload)) == PLAIN:
+                plain.append(job)
+            else:
+                place = _place(job.queue, line, job.delay)
+                ranked.append(_row(job) | place | {"due": self._now + job.delay})
+        self._push_plain(plain)
+        for rows in chunks(ranked, _ROWS_PER_INSERT):
+            self._sql.insert_ranked(self._connection, rows)
+        if jobs:
+            self._hint(jobs[0].queue if len(jobs) == 1 else "")
+
+    def _push_plain(self, jobs: Sequence[NewJob]) -> None:
         # Sending an array costs more for each byte, so large payloads go one by one.
         size = sum(len(job.payload) for job in jobs)
         if self._sql.insert_one and (len(jobs) == 1 or size > _LARGE * len(jobs)):
@@ -92,8 +108,6 @@ class SqlSession:
             for some in chunks(jobs, _ROWS_PER_INSERT):
                 rows = [_row(job) | {"due": self._now + job.delay} for job in some]
                 self._sql.insert_many(self._connection, rows)
-        if jobs:
-            self._hint(jobs[0].queue if len(jobs) == 1 else "")
 
     def add_record(self, key: str, value: bytes, ttl: float | None) -> bool:
         row: dict[str, Any] = {"name": key, "value": value, "ttl": ttl}
@@ -107,7 +121,7 @@ class SqlSession:
         for move in change.moves:
             if move.state is None:
                 deleted.append(move.job)
-            elif move.front and move.status is None:
+            elif move.front and move.status is None and line_of(move.job.payload) == PLAIN:
                 returned.append(move.job)
             else:
                 moved.append(self._moved(move))
@@ -139,11 +153,13 @@ class SqlSession:
 
     def _moved(self, move: Move) -> dict[str, Any]:
         job = move.job
-        assert move.state is not None
-        return {
+        if move.state in ("queued", "delayed"):
+            place = _place(job.queue, line_of(job.payload), move.delay)
+        else:
+            place = {"state": move.state, "line": None, "next_line": None}
+        return place | {
             "job_id": job.id,
             "owner": job.token,
-            "state": stored_state(move.state),
             "token": job.token if move.state == "running" else "",
             "due": job.due if move.front else self._now + move.delay,
             "label": move.label or None,
@@ -159,6 +175,15 @@ class SqlSession:
     def _hint(self, queue: str = "", *, urgent: bool = False) -> None:
         if self._dialect.has_hints:
             leave_hint(self._connection, queue, urgent=urgent)
+
+
+def _place(queue: str, line: str, delay: float) -> dict[str, Any]:
+    """The columns that say where a job waits."""
+    if line == PLAIN:
+        return {"state": WAITING, "line": None, "next_line": None}
+    if delay > 0:
+        return {"state": POSTPONED, "line": None, "next_line": stored_line(queue, line)}
+    return {"state": RANKED, "line": stored_line(queue, line), "next_line": None}
 
 
 def _row(job: NewJob) -> dict[str, Any]:

@@ -6,7 +6,9 @@ from ...format.presence import CONTROL
 from ..base import CLAIM_BYTES
 from .bulk import InsertArrays, Prepared, UpdateArrays, UpdateRows
 from .dialects import Dialect
-from .tables import WAITING, Tables
+from .line_statements import LineStatements
+from .lowest import lowest
+from .tables import UNCLAIMED, WAITING, Tables
 
 
 class Statements:
@@ -26,13 +28,17 @@ class Statements:
         insert = dialect.insert_if_absent(jobs)
         many = InsertArrays if dialect.has_arrays else Prepared
         self.insert_many = many(insert, [*columns, "due"], engine)
+        self.insert_ranked = many(insert, [*columns, "due", "line", "next_line"], engine)
         # With the clock in the statement, one job is one round trip.
         insert = insert.values(due=clock + sa.bindparam("delay", type_=sa.Double))
         self.insert_one = Prepared(insert, columns, engine) if dialect.has_own_clock else None
 
+        # A plain claim takes nothing while a job with a priority or a fair key is due.
+        self.lines = LineStatements(jobs, dialect)
         first_due = (
             sa.select(j.id)
             .where(waiting, j.queue == sa.bindparam("from_queue"), j.due <= clock)
+            .where(~self.lines.is_ranked)
             .order_by(j.due, j.id)
             .with_for_update(skip_locked=True)
             .correlate(None)
@@ -53,7 +59,7 @@ class Statements:
         self.move = (UpdateArrays if dialect.has_arrays else UpdateRows)(
             jobs,
             keys={"job_id": j.id, "owner": j.token},
-            columns=["state", "token", "due", "label", "notes"],
+            columns=["state", "token", "due", "label", "notes", "line", "next_line"],
         )
         self.held = (
             sa.select(j.id)
@@ -89,10 +95,12 @@ class Statements:
 
         self.insert_once = insert_once(tables.once, dialect)
 
-        heads = earliest_per_queue(jobs, WAITING, dialect)
+        heads = [earliest_per_queue(jobs, state, dialect).c for state in UNCLAIMED]
+        no_value = sa.type_coerce(sa.null(), r.value.type)
         self.poll = sa.union_all(
-            sa.select(heads.c.queue, heads.c.due - clock, sa.type_coerce(sa.null(), r.value.type)),
+            # This comes first, because PostgreSQL takes a union of two NULLs for text.
             sa.select(sa.null(), sa.null(), r.value).where(r.name == CONTROL),
+            *(sa.select(head.queue, head.due - clock, no_value) for head in heads),
         )
 
 
@@ -108,11 +116,11 @@ def earliest_per_queue(jobs: sa.Table, state: str, dialect: Dialect) -> sa.Subqu
     if dialect.skips_through_indexes:
         earliest = sa.func.min(j.due).label("due")
         return sa.select(j.queue, earliest).where(among).group_by(j.state, j.queue).subquery()
-    first = sa.select(sa.func.min(j.queue).label("queue")).where(among)
-    queues = first.cte("queues", recursive=True)
-    following = sa.select(sa.func.min(j.queue)).where(among, j.queue > queues.c.queue)
+    first = sa.select(lowest(j.queue, dialect, among).scalar_subquery().label("queue"))
+    queues = first.cte(f"{state}_queues", recursive=True)
+    following = lowest(j.queue, dialect, among, j.queue > queues.c.queue)
     queues = queues.union_all(
         sa.select(following.correlate(queues).scalar_subquery()).where(queues.c.queue.is_not(None))
     )
-    due = sa.select(sa.func.min(j.due)).where(among, j.queue == queues.c.queue).scalar_subquery()
+    due = lowest(j.due, dialect, among, j.queue == queues.c.queue).scalar_subquery()
     return sa.select(queues.c.queue, due.label("due")).where(queues.c.queue.is_not(None)).subquery()

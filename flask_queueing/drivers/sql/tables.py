@@ -7,11 +7,17 @@ from sqlalchemy.dialects import mysql
 from sqlalchemy.schema import CreateIndex, CreateTable
 
 NAMES = ("queue_jobs", "queue_records", "queue_once")
-WAITING = "waiting"  # the state of both queued and delayed jobs; `due` tells them apart
+
+# A queued or delayed job is stored in one of these states, and `due` tells which of the two it is.
+# Release 0.1.0 looks only at the first, so it never meets the jobs that it could not run.
+WAITING = "waiting"  # It has neither a priority nor a fair key.
+RANKED = "ranked"  # It has one, and stands in its `line`.
+POSTPONED = "postponed"  # It has one, and joins its `next_line` once it is due.
+UNCLAIMED = (WAITING, RANKED, POSTPONED)
 
 
-def stored_state(state: str) -> str:
-    return WAITING if state in ("queued", "delayed") else state
+def stored_states(state: str) -> tuple[str, ...]:
+    return UNCLAIMED if state in ("queued", "delayed") else (state,)
 
 
 class Tables(NamedTuple):
@@ -46,6 +52,7 @@ def define_tables(metadata: sa.MetaData) -> Tables:
     if prefix + NAMES[0] in metadata.tables:
         return Tables(*(metadata.tables[prefix + name] for name in NAMES))
     labelled, expiring = sa.text("label IS NOT NULL"), sa.text("expires IS NOT NULL")
+    in_line = sa.text("line IS NOT NULL")
     return Tables(
         sa.Table(
             "queue_jobs",
@@ -59,7 +66,17 @@ def define_tables(metadata: sa.MetaData) -> Tables:
             sa.Column("title", _name(255), nullable=False),
             sa.Column("notes", _blob()),
             sa.Column("payload", _blob(), nullable=False),
+            sa.Column("line", _name(191)),
+            sa.Column("next_line", _name(191)),
             sa.Index("ix_queue_jobs_next", "state", "queue", "due", "id"),
+            sa.Index(
+                "ix_queue_jobs_line",
+                "line",
+                "due",
+                "id",
+                sqlite_where=in_line,
+                postgresql_where=in_line,
+            ),
             sa.Index(
                 "ix_queue_jobs_label",
                 "label",
@@ -94,7 +111,7 @@ def define_tables(metadata: sa.MetaData) -> Tables:
 def tolerate_existing(
     connection: sa.Connection, statement: Any, multiparams: Any, params: Any, _: Any
 ) -> tuple[Any, Any, Any]:
-    """Let an Alembic revision that creates our tables run after `flask queue migrate` has.
+    """Let an Alembic revision that creates or extends our tables run after `flask queue migrate`.
 
     This is a `before_execute` listener.
     """
@@ -110,5 +127,14 @@ def tolerate_existing(
         elif sa.inspect(connection).has_index(
             table.name, str(index.name), connection.schema_for_object(table)
         ):
-            statement = sa.DDL("DO 0")  # type: ignore[no-untyped-call]
+            statement = _nothing()
+    # This is Alembic's class, which an app need not have installed.
+    elif type(statement).__name__ == "AddColumn" and statement.table_name in NAMES:
+        columns = sa.inspect(connection).get_columns(statement.table_name, statement.schema)
+        if statement.column.name in {column["name"] for column in columns}:
+            statement = _nothing()
     return statement, multiparams, params
+
+
+def _nothing() -> sa.DDL:
+    return sa.DDL("SELECT 1")  # type: ignore[no-untyped-call]

@@ -1,22 +1,30 @@
 """Reading a window of the jobs in a state, by an index, however many lie outside it."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import sqlalchemy as sa
 
 from ...format.stored import State
+from ...support.chunks import chunks
 from ..base import ENDED, KEPT
 from .dialects import Dialect
-from .statements import earliest_per_queue
-from .tables import WAITING, stored_state
+from .lowest import lowest
+from .session import LONGEST_LIST
+from .statements import Statements, earliest_per_queue
+from .tables import stored_states
+from .turns import Turns
 
 
-def in_state(jobs: sa.Table, dialect: Dialect, state: State) -> sa.ColumnElement[bool]:
+def in_state(
+    jobs: sa.Table, dialect: Dialect, state: State, *stored: str
+) -> sa.ColumnElement[bool]:
+    """The jobs in `state` that are stored in one of the states `stored`."""
     j, clock = jobs.c, dialect.clock
-    if stored_state(state) == WAITING:
-        return (j.state == WAITING) & (j.due <= clock if state == "queued" else j.due > clock)
-    return (j.state == state) & (j.due > clock) if state in KEPT else j.state == state
+    among = sa.or_(*(j.state == name for name in stored))
+    if state == "queued":
+        return among & (j.due <= clock)
+    return among & (j.due > clock) if state in ("delayed", *KEPT) else among
 
 
 class Window:
@@ -24,7 +32,7 @@ class Window:
 
     def __init__(
         self,
-        jobs: sa.Table,
+        sql: Statements,
         dialect: Dialect,
         state: State,
         queue: str | None,
@@ -32,9 +40,12 @@ class Window:
         *,
         titles: bool,
     ) -> None:
-        self._jobs, self._dialect, self._state = jobs, dialect, state
+        jobs = sql.tables.jobs
+        self._sql, self._jobs, self._dialect, self._state = sql, jobs, dialect, state
         self._queue, self._label, self._titles = queue, label, titles
-        self._among = in_state(jobs, dialect, state)
+        self._stored = stored_states(state)  # Plain jobs are in the first.
+        stored = self._stored[:1] if label is None else self._stored
+        self._among = in_state(jobs, dialect, state, *stored)
         if queue is not None:
             self._among &= jobs.c.queue == queue
         if label is not None:
@@ -47,19 +58,41 @@ class Window:
         if self._label is not None or (ended and self._queue is not None):
             return connection.execute(self._query(self._among, offset, limit)).all()
         # The index is in order only within a queue, so a database has to be told each queue's name.
-        stored = stored_state(self._state)
-        heads = sa.select(earliest_per_queue(self._jobs, stored, self._dialect).c.queue)
-        queues = sorted(connection.scalars(heads)) if self._queue is None else [self._queue]
+        ranked = self._queues_in(connection, self._stored[1:])
+        queues = sorted(ranked | self._queues_in(connection, self._stored[:1]))
         if ended:
             return self._latest(connection, queues, offset, limit)
         parts = {queue: self._among & (j.queue == queue) for queue in queues}
         find = sa.select(j.queue, j.due, j.id).where(self._among)
-        if mark and (job := connection.execute(find.where(j.id == mark[1])).first()):
+        job = connection.execute(find.where(j.id == mark[1])).first() if mark else None
+        if mark and job and job.queue not in ranked:
             parts = {queue: among for queue, among in parts.items() if queue >= job.queue}
             if job.queue in parts:
                 parts[job.queue] &= (j.due >= job.due) & ((j.due > job.due) | (j.id > job.id))
             offset -= mark[0] + 1
-        return self._in_turn(connection, parts.values(), offset, limit)
+
+        rows: list[Any] = []
+        for queue, among in parts.items():
+            if queue in ranked:
+                found, skipped = self._of_ranked(connection, queue, offset, limit - len(rows))
+            else:
+                found, skipped = self._of_plain(connection, among, offset, limit - len(rows))
+            rows, offset = [*rows, *found], offset - skipped
+            if len(rows) == limit:
+                break
+        return rows
+
+    def _queues_in(self, connection: sa.Connection, stored: Sequence[str]) -> set[str]:
+        if not stored:
+            return set()
+        j = self._jobs.c
+        if self._queue is None:
+            heads = [earliest_per_queue(self._jobs, name, self._dialect) for name in stored]
+            return set(connection.scalars(sa.union_all(*(sa.select(h.c.queue) for h in heads))))
+        in_queue = j.queue == self._queue
+        firsts = [lowest(j.due, self._dialect, j.state == name, in_queue) for name in stored]
+        dues = connection.execute(sa.select(*(first.scalar_subquery() for first in firsts))).one()
+        return {self._queue for due in dues if due is not None}
 
     def _latest(
         self, connection: sa.Connection, queues: list[str], offset: int, limit: int
@@ -74,20 +107,36 @@ class Window:
             among &= j.due >= max(edges)
         return connection.execute(self._query(among, offset, limit)).all()
 
-    def _in_turn(
-        self, connection: sa.Connection, parts: Iterable[Any], offset: int, limit: int
-    ) -> Sequence[Any]:
-        rows: list[Any] = []
-        for among in parts:
-            found = connection.execute(self._query(among, offset, limit - len(rows))).all()
-            if offset and not found:
-                count = sa.select(sa.func.count()).where(among)
-                offset = max(offset - connection.execute(count).scalar_one(), 0)
-                continue
-            rows, offset = [*rows, *found], 0
-            if len(rows) == limit:
-                break
-        return rows
+    def _of_plain(
+        self, connection: sa.Connection, among: sa.ColumnElement[bool], offset: int, limit: int
+    ) -> tuple[Sequence[Any], int]:
+        """One queue's part of the window, and how many of its jobs lie before the window."""
+        found = connection.execute(self._query(among, offset, limit)).all()
+        if found or not offset:
+            return found, offset
+        count = connection.execute(sa.select(sa.func.count()).where(among)).scalar_one()
+        return found, min(count, offset)
+
+    def _of_ranked(
+        self, connection: sa.Connection, queue: str, offset: int, limit: int
+    ) -> tuple[Sequence[Any], int]:
+        """Like `_of_plain`. No one index has the order, so the jobs before the window are read."""
+        j, count = self._jobs.c, min(offset + limit, 2**31 - 1)
+        if self._state == "queued":
+            ids = Turns(connection, self._sql, self._dialect, queue).next_ids(count)
+        else:
+            first = (
+                sa.select(j.due, j.id).where(j.queue == queue).order_by(j.due, j.id).limit(count)
+            )
+            parts = [in_state(self._jobs, self._dialect, self._state, s) for s in self._stored]
+            rows = [tuple(row) for among in parts for row in connection.execute(first.where(among))]
+            ids = [job_id for _, job_id in sorted(rows)[:count]]
+        titles: dict[str, str] = {}
+        if self._titles:
+            query = sa.select(j.id, j.title).where(self._dialect.listed(j.id, "ids"))
+            for some in chunks(ids[offset:], LONGEST_LIST):
+                titles.update((i, title) for i, title in connection.execute(query, {"ids": some}))
+        return [(job_id, titles.get(job_id, "")) for job_id in ids[offset:]], min(len(ids), offset)
 
     def _query(self, among: sa.ColumnElement[bool], offset: int, limit: int) -> sa.Executable:
         # A label's index is in the order of the ids.

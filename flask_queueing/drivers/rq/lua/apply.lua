@@ -59,7 +59,17 @@ local function matters_to_rq(id, status)
   return status == 'failed' and (failure_ttl or call('EXISTS', JOB .. id .. ':dependents') == 1)
 end
 
-local function move(id, queue, token, status, notes, delay, label, front, traceback)
+local function take_off_the_list(id, queue)
+  local lines = open_lines(queue)
+  if lines and call('HEXISTS', lines.slot_of, id) == 1 then
+    dequeue(lines, id, true)
+    close_if_empty(lines)
+  else
+    call('LREM', place_of(queue, 'queued'), 1, id)
+  end
+end
+
+local function move(id, queue, token, status, notes, delay, label, front, traceback, is_owed)
   local key = JOB .. id
   if token ~= '' and status ~= 'started' then
     call('ZREM', place_of(queue, 'started'), id .. ':' .. token)
@@ -75,7 +85,7 @@ local function move(id, queue, token, status, notes, delay, label, front, traceb
   end
 
   if was == 'queued' then
-    call('LREM', place_of(queue, was), 1, id)
+    take_off_the_list(id, queue)
   elseif PLACE[was] and was ~= 'started' then
     call('ZREM', place_of(queue, was), id)
   end
@@ -94,6 +104,8 @@ local function move(id, queue, token, status, notes, delay, label, front, traceb
   call('HDEL', key, 'fq_token')
   call('HSET', key, 'status', status, 'fq_due', due)
   place(id, queue, status, due, token, front)
+  local lines = is_owed and status == 'queued' and open_lines(queue)
+  if lines then give_turn(lines, call('HGET', lines.line_of, id), true) end
   local is_kept = status == 'finished' or status == 'canceled'
   if is_kept then
     call('PEXPIRE', key, math.ceil(delay * 1000))

@@ -11,7 +11,8 @@
 --   failed:<q>           zset    ids, by when they expire: for ours, a century after the failure
 --   finished:<q>         zset    ids of kept jobs, by when they expire
 --   canceled:<q>         zset    the same, for cancelled jobs
---   job:<id>             hash    RQ's fields, and fq_due, fq_token, fq_notes, fq_label, fq_keep_for
+--   job:<id>             hash    RQ's fields, and fq_due, fq_token, fq_notes, fq_label, fq_keep_for,
+--                                and fq_line if it has a priority or a fair key
 --   results:<id>         stream  the traceback, where RQ's tools look for it
 -- Ours:
 --   fq:records           hash    every record
@@ -23,6 +24,15 @@
 --   fq:resting           zset    the keys of the other queues, in order
 --   fq:follow-ups        zset    ids of the jobs that RQ's own code has to look at, in turn
 --   fq:wake              channel tells idle workers to look
+-- The lines of a queue whose jobs have priorities or fair keys (see queues.lua):
+--   fq:ranked            set     the names of those queues
+--   fq:lines:<q>         hash    its counters
+--   fq:turns:<q>         zset    its lines, the next to be served first
+--   fq:line:<q>\n<line>  zset    ids of the jobs in one line, in order
+--   fq:line-of:<q>       hash    the line of each job that is in one
+--   fq:slot-of:<q>       hash    where in queue:<q> each of them was last seen
+--   fq:due-of:<q>        zset    their ids, oldest first
+--   fq:key-sizes:<q>     zset    the fair keys, by how many of them each has
 -- A change that is too large for one script (see staging.py):
 --   fq:stage             hash    its id, its state, and when it was committed
 --   fq:stage:reads       set     the keys of the records that it has read

@@ -1,5 +1,6 @@
 -- Drops expired records, the registry entries of jobs that Redis has expired, and empty queues.
--- Writes: the record keys, the registries of ended jobs, fq:follow-ups, and the lists of queues.
+-- Writes: the record keys, the registries of ended jobs, fq:follow-ups, the keys of lines, and the
+-- lists of queues.
 -- Returns 1 if there may be more.
 local limit, turn = unpack(args)
 local keys = call('ZRANGEBYSCORE', EXPIRY, '-inf', now, 'LIMIT', 0, limit)
@@ -31,4 +32,10 @@ for _, window in ipairs(resting_windows(turn)) do
     forget_if_empty(queue)
   end
 end
-return (#keys == limit or removed == limit) and 1 or 0
+local has_more = false
+for _, queue in ipairs(call('SMEMBERS', RANKED)) do
+  if not has_more and is_usable(queue) and may_write() then
+    has_more = select(2, drop_the_taken(open_lines(queue)))
+  end
+end
+return (#keys == limit or removed == limit or has_more) and 1 or 0

@@ -1,6 +1,7 @@
 -- Writing records and jobs. Part of every script.
 local CENTURY = 3153600000
 local STOCK_LEASE = 90 -- for a job that a stock worker stores as claimed. See leases.py.
+local SCHEDULER_LEAD, DUE_AT_ONCE = 3, 500
 local PLACE = {
   queued = 'queue:', started = 'wip:', scheduled = 'scheduled:', deferred = 'deferred:',
   ready_to_enqueue = 'ready:', failed = 'failed:', stopped = 'failed:',
@@ -45,10 +46,11 @@ local function unlabel(id, label)
   if job_fields(id, 'fq_label')[1] then call('HDEL', JOB .. id, 'fq_label') end
 end
 
-local function place(id, queue, status, due, token, front)
+-- A caller that knows the job's line saves a look at the job.
+local function place(id, queue, status, due, token, front, line)
   local key = place_of(queue, status)
   if status == 'queued' then
-    call(front and 'LPUSH' or 'RPUSH', key, id)
+    enqueue(id, queue, front, line, line and due)
   elseif status == 'started' then
     local names_a_lane = token:find('.', 1, true)
     call('ZADD', key, names_a_lane and '+inf' or now + STOCK_LEASE, id .. ':' .. token)
@@ -80,12 +82,13 @@ end
 -- An id that is stored already is left alone.
 local function push_all(pushes, stamp)
   for _, job in ipairs(pushes) do
-    local id, queue, data, title, timeout, delay, token = unpack(job)
+    local id, queue, data, title, timeout, delay, token, line = unpack(job)
     if call('EXISTS', JOB .. id) == 0 then
       local status = status_of_new_job(delay, token)
       call('HSET', JOB .. id, 'data', data, 'origin', queue, 'status', status, 'timeout', timeout,
         'description', title, 'created_at', stamp, 'enqueued_at', stamp, 'fq_due', now + delay)
-      place(id, queue, status, now + delay, token)
+      if line ~= PLAIN then call('HSET', JOB .. id, 'fq_line', line) end
+      place(id, queue, status, now + delay, token, false, line)
     end
   end
 end
@@ -100,6 +103,32 @@ end
 local function note_for_rq(id)
   local last = tonumber(call('ZREVRANGE', FOLLOW_UPS, 0, 0, 'WITHSCORES')[2]) or 0
   call('ZADD', FOLLOW_UPS, 'NX', last + 1, id)
+end
+
+-- When a queue's next delayed job is ours to queue, or nil, and the lead that RQ's scheduler gets.
+-- That scheduler queues a job in several steps, and to race it would queue the job twice.
+local function next_delayed(queue)
+  local due = tonumber(read_or({}, 'ZRANGE', place_of(queue, 'scheduled'), 0, 0, 'WITHSCORES')[2])
+  local has_scheduler = due and due <= now and call('EXISTS', P .. 'scheduler-lock:' .. queue) == 1
+  local lead = has_scheduler and SCHEDULER_LEAD or 0
+  return due and due + lead, lead
+end
+
+-- Queues some of the delayed jobs that were due `lead` seconds ago, and returns how many.
+local function queue_due_jobs(queue, lead)
+  local scheduled = place_of(queue, 'scheduled')
+  local ids = call('ZRANGEBYSCORE', scheduled, '-inf', now - lead, 'LIMIT', 0, DUE_AT_ONCE)
+  even_if_full()
+  for _, id in ipairs(ids) do
+    if job_fields(id, 'status')[1] then
+      local status = is_queued_by_rq(id) and 'ready_to_enqueue' or 'queued'
+      place(id, queue, status, now)
+      call('HSET', JOB .. id, 'status', status)
+      if status ~= 'queued' then note_for_rq(id) end
+    end
+    call('ZREM', scheduled, id)
+  end
+  return #ids
 end
 
 local function clear_stage()
