@@ -12,4 +12,4 @@ def test_the_keys_are_listed_as_text_under_their_queue(site):
     push(site.driver, ["<b>acme</b>"] * 3 + ["-"])
     page = user.get("/queues").text
     assert "Waiting in default, by fair key" in page and "Waiting in plain" not in page
-    assert "&lt;b&gt;acme&lt;/b&gt;" in page and "75" in page and "no key" in page
+    assert "<b>acme</b> 3 75" in page and "no key 1 25" in page

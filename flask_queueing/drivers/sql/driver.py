@@ -22,7 +22,7 @@ from .link import Link
 from .session import LONGEST_LIST, SqlSession
 from .statements import Statements, earliest_per_queue
 from .tables import POSTPONED, RANKED, Tables, stored_states
-from .turns import RankedClaim, Turns, handing_back, has_strays, note_owed_turns
+from .turns import RankedClaim, Turns, handing_back, note_owed_turns, strays_among
 from .windows import Window, in_state
 
 T = TypeVar("T")
@@ -87,7 +87,7 @@ class SqlDriver(Driver):
     def claim(self, queue: str, limit: int, token: str) -> list[StoredJob]:
         if queue not in self._ranked_queues:
             jobs = self._claim_plain(queue, limit, token)
-            if has_strays(jobs):
+            if strays_among(jobs):
                 self._use(lambda session: session.apply(handing_back(jobs)), atomic=True)
             elif jobs or not self._select(self._sql().lines.ask_if_ranked, range_of(queue))[0][0]:
                 return jobs

@@ -8,7 +8,7 @@ names, and one record for each queue says how far they have come. Each claim loc
 """
 
 from collections import defaultdict
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -27,6 +27,8 @@ from .statements import Statements
 
 _RECORD = "turns:"
 _KEEP_RECORD = 7 * 86400  # in case its queue's jobs go in some other way than by a claim
+_STRAYS_AT_ONCE = 20
+_LOOK_FOR_STRAYS_EVERY = 1  # seconds
 
 
 class Progress(Struct):
@@ -34,6 +36,7 @@ class Progress(Struct):
 
     last: dict[str, str] = {}  # per level, the line that has had the last turn
     owed: list[Turn] = []  # These jobs were handed back, and go first in their levels.
+    looked_for_strays: float = 0  # when
 
 
 class RankedClaim(NamedTuple):
@@ -75,6 +78,10 @@ class Turns:
         session = self._session(locking=True)
         tx = Transaction(session)
         progress = tx.get(_RECORD + self._queue, Progress) or Progress()
+        if abs(tx.now - progress.looked_for_strays) > _LOOK_FOR_STRAYS_EVERY and not hurried:
+            if self._send_strays_home(session):
+                return None
+            progress.looked_for_strays = tx.now
         first_line, is_any_postponed_due = self._execute(self._sql.lines.survey, self._range).one()
         if is_any_postponed_due:
             if self.let_due_jobs_join() and not hurried:
@@ -86,7 +93,7 @@ class Turns:
         jobs = self._take(turns, token)
         lines = [line for line, _ in turns]
         plain = [job for line, job in zip(lines, jobs, strict=True) if line == self._plain]
-        if has_strays(plain) and not hurried:
+        if strays_among(plain) and not hurried:
             session.apply(handing_back(jobs))
             return None
 
@@ -227,6 +234,14 @@ class Turns:
         }
         return [jobs[job_id] for _, job_id in turns]
 
+    def _send_strays_home(self, session: SqlSession) -> bool:
+        """While higher levels have jobs, no claim would come upon those in the plain line."""
+        turns = [(self._plain, i) for i in self._read_line(self._plain, 0, _STRAYS_AT_ONCE)]
+        jobs = session.jobs(self._sizes_if_due(self._sql.lines.lock_sizes, turns))
+        if found := strays_among(jobs.values()):
+            session.apply(handing_back(found))
+        return bool(found)
+
     def _drop_stale_debts(self, progress: Progress) -> None:
         still_due = self._sizes_if_due(self._sql.lines.sizes, progress.owed)
         progress.owed = [(line, job_id) for line, job_id in progress.owed if job_id in still_due]
@@ -244,9 +259,9 @@ class Turns:
             progress.last = {name: line for name, line in progress.last.items() if name >= level}
 
 
-def has_strays(plain_jobs: Sequence[StoredJob]) -> bool:
+def strays_among(plain_jobs: Iterable[StoredJob]) -> list[StoredJob]:
     """Release 0.1.0 stores every job as a plain one. Handing it back puts it into its own line."""
-    return any(line_of(job.payload) != PLAIN for job in plain_jobs)
+    return [job for job in plain_jobs if line_of(job.payload) != PLAIN]
 
 
 def handing_back(jobs: Sequence[StoredJob]) -> Change:

@@ -77,12 +77,12 @@ def test_slots_recover_after_rq_has_removed_many_jobs(site):
 
 
 def test_plain_jobs_leave_the_lines_behind_once_the_others_are_gone(site):
-    plain = push(site.driver, "-" * 300)
+    plain = push(site.driver, "-" * 500)
     urgent = push(site.driver, "-", 1)
     assert ids(claim(site.driver, 200)) == urgent + plain[:199]
-    assert ids(claim(site.driver, 50)) == plain[199:249]
+    assert ids(claim(site.driver, 150)) == plain[199:349]
     assert keys_of_lines(site) == []
-    assert ids(drain(site.driver, 50)) == plain[249:]
+    assert ids(drain(site.driver, 50)) == plain[349:]
 
 
 @pytest.mark.parametrize("seed", range(4))
