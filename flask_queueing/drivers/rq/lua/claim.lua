@@ -59,8 +59,7 @@ local function bring_up_to_date(lines)
   local due, lead = next_delayed(queue)
   local has_more_due = due and due <= now and queue_due_jobs(queue, lead) == DUE_AT_ONCE
   -- With only plain jobs left, the lines are allowed to run empty.
-  local turns = call('ZRANGE', lines.turns, 0, 1)
-  if #turns == 1 and turns[1] == PLAIN then return not has_more_due end
+  if has_only_plain_jobs(lines) then return not has_more_due end
   return fill_plain_line(lines, limit) and not has_more_due
 end
 

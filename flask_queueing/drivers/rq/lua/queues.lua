@@ -250,6 +250,11 @@ local function enqueue(id, queue, front, line, due)
   join_line(lines, id, front and 0 or length - 1, front, line, due)
 end
 
+-- 1 to search from the front of the list, and -1 from its end, whichever is nearer.
+local function direction_to(lines, position)
+  return 2 * position < call('LLEN', lines.list) and 1 or -1
+end
+
 -- Where a job of these lines is in RQ's list, or false. A search of the whole list is counted.
 local function position_of(lines, id, may_search)
   local guess = math.max(call('HGET', lines.slot_of, id) - lines.base, 0)
@@ -260,22 +265,35 @@ local function position_of(lines, id, may_search)
     if other == id then return first + i - 1 end
   end
   lines.searches = lines.searches + 1
-  return call('LPOS', lines.list, id, 'RANK', 2 * guess < call('LLEN', lines.list) and 1 or -1)
+  return call('LPOS', lines.list, id, 'RANK', direction_to(lines, guess))
+end
+
+local function has_only_plain_jobs(lines)
+  local turns = call('ZRANGE', lines.turns, 0, 1)
+  return #turns == 1 and turns[1] == PLAIN
+end
+
+local function remove_from_list(lines, id, position)
+  if position > 0 then
+    local first = call('LINDEX', lines.list, 0)
+    if call('HEXISTS', lines.slot_of, first) == 0 then
+      -- The last few jobs are worth a search each, because the queue then needs lines no longer.
+      if has_only_plain_jobs(lines) and call('HLEN', lines.slot_of) <= NEAR then
+        return call('LREM', lines.list, direction_to(lines, position), id)
+      end
+      join_line(lines, first, 0)
+    end
+    call('LSET', lines.list, position, first)
+    call('HSET', lines.slot_of, first, lines.base + position)
+  end
+  call('LPOP', lines.list)
+  set_counter(lines, 'base', lines.base + 1)
 end
 
 -- Takes a job out of its line and off RQ's list. False if it was no longer on the list.
 local function dequeue(lines, id, may_search)
   local position = position_of(lines, id, may_search)
-  if position and position > 0 then
-    local first = call('LINDEX', lines.list, 0)
-    if call('HEXISTS', lines.slot_of, first) == 0 then join_line(lines, first, 0) end
-    call('LSET', lines.list, position, first)
-    call('HSET', lines.slot_of, first, lines.base + position)
-  end
-  if position then
-    call('LPOP', lines.list)
-    set_counter(lines, 'base', lines.base + 1)
-  end
+  if position then remove_from_list(lines, id, position) end
   leave_line(lines, id)
   return position and true
 end
