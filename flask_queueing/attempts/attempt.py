@@ -18,7 +18,7 @@ from ..app.restoring import find_spec, pack_value, restore_context, restore_job,
 from ..app.runtime import Runtime
 from ..errors import DeadlinePassed, DispatchError, JobExpired, StoreUnavailable
 from ..format.failures import describe, rebuild
-from ..format.notices import Notice, Progress
+from ..format.notices import InCircuit, Notice, Progress
 from ..format.outcomes import (
     Blocked,
     Cancelled,
@@ -36,7 +36,7 @@ from ..format.plans import BATCH, BatchRecord
 from ..format.stored import StoredJob
 from ..jobs.base import Queueable
 from ..jobs.current import running_attempt
-from ..jobs.interrupts import Fail, Release, Snooze, Stop
+from ..jobs.interrupts import Fail, Release, Snooze, Stop, TimeIsUp
 from ..jobs.options import Defaults
 from ..jobs.spec import Spec, specs
 from ..rules.flows import is_in_halted_batch
@@ -47,6 +47,7 @@ from ..rules.unique import is_superseded, may_wait_longer, release_unique_lock
 from .awaiting import resolve
 from .committing import LoggedCommits
 from .context import JobContext, Stage
+from .interrupting import Interrupter, stop_if_interrupted
 from .pooling import give_back_connections
 from .reporting import announce_outcome
 from .retries import Facts, decide_retry, error_behind, has_expired, is_past_deadline
@@ -91,7 +92,10 @@ class Attempt(JobContext):
     error: BaseException | None = None  # what it ended with, if it went wrong
 
     steps: StepPass | None = None  # set by the first durable step that it reaches
+    interrupter: Interrupter | None = None  # set by a worker that may cut it short
     _has_receipt = False
+    _has_timed_out = False
+    _circuits: tuple[InCircuit, ...] = ()
     _commits: LoggedCommits | None = None
 
     def __init__(
@@ -143,6 +147,8 @@ class Attempt(JobContext):
         seconds = time.perf_counter() - begun
         ending = Ending(outcome, started, seconds, self.progress, not self.waited_for)
         ending.log, ending.progress_message = self.log_summary(outcome), self.progress_message
+        if self._has_timed_out:  # The interruption has passed its circuit breakers unnoticed.
+            ending.circuits = self._circuits
         return ending
 
     @property
@@ -202,6 +208,9 @@ class Attempt(JobContext):
         announce_outcome(self.runtime.app, self._reference(), self.payload, outcome, self.error)
 
     def enter_handle(self) -> None:
+        if (interrupter := self.interrupter) and not interrupter.is_over:
+            stop_if_interrupted()
+            interrupter.is_exposed = True
         if self.payload.unique and self.options.unique_until == "processing":
             self.commit()  # On SQLite, the store could not write past a middleware's own writes.
             self.driver.transact(lambda tx: release_unique_lock(tx, self.job_id, self.payload))
@@ -225,9 +234,14 @@ class Attempt(JobContext):
         return done
 
     def commit_ending(self, outcome: Committable) -> None:
+        if interrupter := self.interrupter:
+            interrupter.is_exposed = False
+            stop_if_interrupted()
         if self._commits or self.runtime.session():
             self._has_receipt = self.commits.commit_ending(outcome)
         self.ended_as = outcome
+        if interrupter:
+            interrupter.close()  # Its ending stands, even if its time runs out now.
 
     def commit_release(self, release: Release) -> None:
         outcome = self.decide(release)
@@ -247,6 +261,8 @@ class Attempt(JobContext):
         self.tell_worker(Progress(float(done), float(total), self.progress_message))
 
     def tell_worker(self, notice: Notice) -> None:
+        if isinstance(notice, InCircuit):
+            self._circuits += (notice,)
         if self._on_notice:
             self._on_notice(notice)
 
@@ -268,14 +284,21 @@ class Attempt(JobContext):
             return None
 
     def _run_in_app_context(self) -> Outcome:
+        interrupter = self.interrupter
         try:
             if self.status.has_log:  # This comes first, because any failure has to find the undos.
                 self.commits.log.load()
                 self.commits.stop_if_settled()
-            if not self.payload.context:
-                return self._perform()
-            with self._carried_context():
-                return self._perform()
+            try:
+                if interrupter:
+                    interrupter.open()
+                if not self.payload.context:
+                    return self._perform()
+                with self._carried_context():
+                    return self._perform()
+            finally:
+                if interrupter:
+                    interrupter.close()
         except BaseException as error:
             with suppress(Exception):  # A broken connection must not hide the error.
                 self.rollback()
@@ -289,9 +312,19 @@ class Attempt(JobContext):
                 quoted = None if self.payload.encrypted else raised
                 log.error("%s raised after its commit.", self.payload.name, exc_info=quoted)
         else:
-            outcome = self.decide(raised)
+            outcome = self.decide(self._reason_to_end(raised))
         self.announce(outcome)
         return outcome
+
+    def _reason_to_end(self, raised: BaseException) -> BaseException:
+        """An interrupted job may raise anything on its way out, and that is not the reason."""
+        cause = self.interrupter.cause if self.interrupter else None
+        if cause is None or self.ended_as is not None or isinstance(raised, Stop):
+            return raised
+        if isinstance(cause, TimeIsUp):
+            self._has_timed_out = True
+            return cause.error
+        return cause
 
     def _perform(self) -> Outcome:
         if self.payload.foreign:

@@ -10,6 +10,7 @@ from types import CoroutineType
 from typing import Any
 
 from ..jobs.interrupts import Interrupt
+from .interrupting import current_interrupter
 
 
 class _Loop:
@@ -51,13 +52,20 @@ async def _with_its_tasks(coroutine: Any) -> Any:
     """End the tasks that a handler leaves behind, or they would go on during a later job."""
     tasks: set[asyncio.Task[Any]] = set()
     _started.set(tasks)
+    interrupter = current_interrupter()
+    if interrupter and interrupter.task:
+        interrupter = None  # This is a handler that another one has called.
     try:
+        if interrupter:
+            interrupter.task, interrupter.coroutine = asyncio.current_task(), coroutine
         return await coroutine
     finally:
         while unfinished := [task for task in tasks if not task.done()]:
             for task in unfinished:
                 task.cancel()
             await asyncio.gather(*unfinished, return_exceptions=True)
+        if interrupter:
+            interrupter.task = interrupter.coroutine = None
 
 
 def _make_task(

@@ -18,6 +18,7 @@ from ..format.status import JobStatus
 from ..format.stored import StoredJob
 from ..jobs.interrupts import Stop
 from ..rules.commit_log import CommitLog, last_start
+from .interrupting import stop_if_interrupted
 
 _PAUSE_IN_OUTAGE = 0.5
 
@@ -91,6 +92,7 @@ class LoggedCommits:
     def _commit_with_writes(self, entries: list[Receipt | Checkpoint]) -> list[Driver]:
         """Commit the session, with a copy of the entries in each database that it wrote to."""
         self.check_may_go_on()
+        stop_if_interrupted()
         added_to: list[Driver] = []
         if (session := self._runtime.session()) is None:
             return added_to

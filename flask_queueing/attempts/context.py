@@ -15,11 +15,12 @@ from ..format.outcomes import Done, Outcome, Skipped
 from ..format.payload import Payload
 from ..jobs.base import Dispatchable, Queueable
 from ..jobs.info import BatchInfo
-from ..jobs.interrupts import Fail, Release
+from ..jobs.interrupts import Fail, Release, Stop
 from ..jobs.options import NO_OPTIONS, Options
 from ..jobs.spec import Spec
 from ..support.text import printable
 from .awaiting import resolve
+from .interrupting import stop_if_interrupted
 
 
 class Stage(Enum):
@@ -152,6 +153,8 @@ class JobContext:
             self.commit_ending(self.conclude(spec))
         except BaseException as error:
             self.rollback()  # Otherwise a middleware could not write past this session's locks.
+            if not isinstance(error, Stop):
+                stop_if_interrupted()  # Whatever the job has made of that, it is why it ends.
             self.after_handle_raised(error)
             raise
         return self.result

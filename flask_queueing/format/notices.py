@@ -30,4 +30,10 @@ class AtCheckpoint(Struct, tag=True, array_like=True):
     at: float  # by `time.monotonic`
 
 
-Notice = Progress | InCircuit | AtStep | AtCheckpoint
+class LastSeen(Struct, tag=True, array_like=True):
+    """Where the job was at its timeout, in case it has to be killed."""
+
+    stack: str
+
+
+Notice = Progress | InCircuit | AtStep | AtCheckpoint | LastSeen

@@ -1,5 +1,6 @@
 """The exceptions that end an attempt early."""
 
+from ..errors import JobTimedOut
 from ..format.outcomes import Outcome
 
 
@@ -26,6 +27,13 @@ class Fail(Interrupt):
     """Roll back, and fail for good with `error`."""
 
     def __init__(self, error: BaseException) -> None:
+        self.error = error
+
+
+class TimeIsUp(Interrupt):
+    """The job has reached its timeout. `error` is what `failed()` and the signals get to see."""
+
+    def __init__(self, error: JobTimedOut) -> None:
         self.error = error
 
 

@@ -8,13 +8,14 @@ import socket
 import subprocess
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, suppress
 
 import psutil
 
+from ..format.payload import encode
 from .launch import Launch
-from .protocol import DESCRIPTORS, MARK, STOP_PIPE
+from .protocol import DESCRIPTORS, MARK, ORDERS, STOP_PIPE, Order
 from .threads import start_thread
 
 _EXIT_GRACE = 3  # seconds for the app's own exit handlers
@@ -43,16 +44,19 @@ class Child:
                 self.channels.append((near, journal))
             self._stop_pipe = ours.enter_context(ExitStack())
             stop_pipe, _ = _pipe(reader=theirs, writer=self._stop_pipe)
+            orders, self._orders = _pipe(reader=theirs, writer=ours)
+            os.set_blocking(self._orders, False)
             at_exit = ours.enter_context(ExitStack())
             # It becomes readable when the child has exited.
             self.exit_signal, _ = _pipe(reader=ours, writer=at_exit)
-            self._process = self._spawn(launch, passed, stop_pipe)
+            self._process = self._spawn(launch, passed, {STOP_PIPE: stop_pipe, ORDERS: orders})
             _tie_to_this_process(lifeline, self._process.pid)
             at_exit, self._descriptors = at_exit.pop_all(), ours.pop_all()
         self.born = time.monotonic()
         self.killed = False  # on purpose, and not because it broke
         self.speaks_another_version = False
         self.busy_since: dict[str, float] = {}  # for each lane with a claim, by `time.time`
+        self.interrupted_since: float | None = None  # the start of a job that was cut short
         self.died_shared = False  # Several of its lanes had a claim when it died.
         self.exited = threading.Event()
         start_thread("child watcher", lambda: self._await_exit(at_exit, on_exit))
@@ -87,6 +91,28 @@ class Child:
             self._kill_tree()
             self.exited.wait()
 
+    def order(self, order: Order) -> bool:
+        """False if the child is too far behind with its orders to take this one."""
+        try:
+            os.write(self._orders, encode(order) + b"\n")
+        except OSError:
+            return False
+        return True
+
+    def note_interrupted(self, seconds: float) -> None:
+        """A job that had run for so long has ended, and may have left programs behind."""
+        started = time.time() - seconds
+        self.interrupted_since = min(started, self.interrupted_since or started)
+
+    def has_programs(self, since: float) -> bool:
+        """Whether any process that its jobs have started since then is still running."""
+        with suppress(psutil.Error):
+            for process in psutil.Process(self._process.pid).children():
+                is_recent = process.create_time() >= since - _BIRTH_PRECISION
+                if is_recent and process.status() != psutil.STATUS_ZOMBIE:
+                    return True
+        return any(process.pid != self._process.pid for process in self._marked(since))
+
     def ask_jobs_to_stop(self) -> None:
         """A job with durable steps then gives way at its next checkpoint."""
         self._stop_pipe.close()
@@ -103,12 +129,12 @@ class Child:
         self._descriptors.close()
 
     def _spawn(
-        self, launch: Launch, descriptors: list[int], stop_pipe: int
+        self, launch: Launch, descriptors: list[int], pipes: dict[str, int]
     ) -> subprocess.Popen[bytes]:
         variables = {
             DESCRIPTORS: ",".join(map(str, descriptors)),
             MARK: self._mark,
-            STOP_PIPE: str(stop_pipe),
+            **{name: str(pipe) for name, pipe in pipes.items()},
         }
         return subprocess.Popen(
             launch.command,
@@ -116,16 +142,19 @@ class Child:
             stdin=subprocess.DEVNULL,
             stdout=launch.stdout,
             env={**launch.environment, "PYTHONUNBUFFERED": "1", **variables},
-            pass_fds=[*descriptors, stop_pipe],
+            pass_fds=[*descriptors, *pipes.values()],
             start_new_session=True,  # out of Ctrl-C's reach, and a group that can be killed whole
         )
 
     def _await_exit(self, at_exit: ExitStack, on_exit: Callable[[], None]) -> None:
         self._process.wait()
         self._kill_group()
-        if claim_times := list(self.busy_since.values()):
-            self.died_shared = len(claim_times) > 1
-            self._kill_orphans(since=min(claim_times))
+        times = list(self.busy_since.values())
+        self.died_shared = len(times) > 1
+        if self.interrupted_since:
+            times.append(self.interrupted_since)
+        if times:
+            self._kill_orphans(since=min(times))
         self.exited.set()
         at_exit.close()
         on_exit()
@@ -144,13 +173,18 @@ class Child:
             os.killpg(self._process.pid, signal.SIGKILL)
 
     def _kill_orphans(self, since: float) -> None:
-        """The programs of its last jobs have lost their parent, but have inherited its mark."""
+        for process in self._marked(since):
+            with suppress(psutil.Error):
+                process.kill()
+
+    def _marked(self, since: float) -> Iterator[psutil.Process]:
+        """The programs of its jobs may have lost their parent, but have inherited its mark."""
         for pid in psutil.pids():
             with suppress(psutil.Error, OSError):
                 process = psutil.Process(pid)
                 is_recent = process.create_time() >= since - _BIRTH_PRECISION
                 if is_recent and process.environ().get(MARK) == self._mark:
-                    process.kill()
+                    yield process
 
 
 def _pipe(*, reader: ExitStack, writer: ExitStack) -> tuple[int, int]:

@@ -4,74 +4,27 @@ It has a thread of its own that never touches the store, so a store that hangs d
 """
 
 import logging
-import os
-import selectors
 import time
 from collections import deque
-from collections.abc import Callable, Iterator
-from contextlib import suppress
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from queue import SimpleQueue
 
 from ..attempts.losses import Loss
-from ..errors import JobTimedOut, WorkerLost
-from ..format.notices import AtCheckpoint, AtStep, InCircuit, Notice, Progress
-from ..format.outcomes import RETURNED, Cancelled, Ended, Returned
-from ..format.presence import ShownJob
+from ..errors import WorkerLost
+from ..format.outcomes import RETURNED, Ended, Returned
 from ..format.stored import StoredJob
-from ..support.text import duration
+from .channel import Channel
 from .child import Child
-from .protocol import Claim, Entry, decode_journal, greeting, pack_claim
+from .protocol import Claim, Entry, pack_claim
+from .running import RunningJob
 from .threads import start_thread
 
 log = logging.getLogger("flask_queueing")
 
 _START_WITHIN = 0.03  # seconds, after which the unstarted jobs of a claim go back
-_LONGEST_SLEEP = 3600
+_LOOK_EVERY = 0.25  # seconds, for a request to cancel
 _NEVER_BLOCKS = 4096  # bytes that fit any empty socket buffer
-
-
-@dataclass(slots=True)
-class RunningJob:
-    """The job that a lane has started, and has not seen end."""
-
-    job: StoredJob
-    since: float  # by `time.monotonic`
-    timeout: float
-    progress: tuple[float, float] | None = None
-    progress_message: str = ""
-    step: str = ""
-    checkpoint: float = 0  # when it last reached one, by `time.monotonic`
-    circuits: tuple[InCircuit, ...] = ()
-    killed_for: str = ""  # "timeout" or "cancel"
-
-    @property
-    def seconds(self) -> float:
-        return time.monotonic() - self.since
-
-    @property
-    def time_left(self) -> float:
-        """Each checkpoint starts the timeout afresh."""
-        return max(self.since, self.checkpoint) + self.timeout - time.monotonic()
-
-    def hear(self, notice: Notice) -> None:
-        match notice:
-            case Progress(done=done, total=total, message=message):
-                self.progress, self.progress_message = (done, total), message
-            case AtStep(name=name):
-                self.step = name
-            case AtCheckpoint(at=at):
-                self.checkpoint = at
-            case InCircuit():
-                self.circuits += (notice,)
-
-    def shown(self, now: float) -> ShownJob:
-        job, name = self.job, self.job.read_payload().name
-        details = self.progress, self.step, self.progress_message
-        return ShownJob(job.id, name, job.queue, now - self.seconds, *details)
-
-    def lost_to(self, cause: BaseException | Returned | Cancelled) -> Loss:
-        return Loss(self.job, cause, time.time() - self.seconds, self.seconds, self.circuits)
 
 
 @dataclass(slots=True)
@@ -82,14 +35,21 @@ class LaneReport:
     ended: list[Ended] = field(default_factory=list)
     lost: list[Loss] = field(default_factory=list)  # what was running when the child died
     free: bool = False
+    has_news: bool = False  # The worker's record should show it soon.
 
 
 class Lane:
-    """Gives claims to one thread of a child, follows its journal, and kills it at a timeout."""
+    """Gives claims to one thread of a child, follows its journal, and enforces each timeout."""
 
     def __init__(
-        self, name: str, child: Child, index: int, tell: Callable[[LaneReport], None]
+        self,
+        name: str,
+        child: Child,
+        index: int,
+        tell: Callable[[LaneReport], None],
+        on_stuck: Callable[[], None],
     ) -> None:
+        """`on_stuck` is called again and again, from when a job has outlasted its grace."""
         self.name = name
         self.child = child
         self.token: str | None = ""  # of the claim in hand: "" while starting up, None when free
@@ -97,14 +57,10 @@ class Lane:
         self.last_token = ""  # of the latest claim that it was given
         self.current: RunningJob | None = None
         self._given_at: float | None = None  # until the child begins on the claim
-        self._socket, self._journal = child.channels[index]
-        self._tell = tell
+        self._channel = Channel(child, index)
+        self._tell, self._on_stuck = tell, on_stuck
         self._claims: SimpleQueue[tuple[list[StoredJob], float, bytes] | None] = SimpleQueue()
         self._unstarted: deque[StoredJob] = deque()
-        self._partial_line = bytearray()
-        self._selector = selectors.PollSelector()
-        self._selector.register(self._socket.fileno(), selectors.EVENT_READ)
-        self._selector.register(child.exit_signal, selectors.EVENT_READ)
         start_thread("lane watcher", self._serve)
 
     @property
@@ -112,49 +68,42 @@ class Lane:
         given_at = self._given_at
         return 0 if given_at is None else time.monotonic() - given_at
 
+    @property
+    def has_hope(self) -> bool:
+        """Whether it has a claim that may still end by itself."""
+        return self.name in self.child.busy_since and not self.is_stuck
+
+    @property
+    def is_stuck(self) -> bool:
+        current = self.current
+        return current is not None and current.is_stuck
+
     def give(self, jobs: list[StoredJob]) -> None:
         self.token = self.last_token = jobs[0].token
         self._given_at, self.child.busy_since[self.name] = time.monotonic(), time.time()
         deadline = time.monotonic() + _START_WITHIN
         claim = pack_claim(Claim(jobs, deadline))
         if len(claim) <= _NEVER_BLOCKS:  # This saves the job the wake-up of another thread.
-            self._send(claim)
+            self._channel.send(claim)
             claim = b""
         self._claims.put((jobs, deadline, claim))
 
     def cancel(self, job_id: str) -> None:
         if (current := self.current) and current.job.id == job_id:
-            current.killed_for = "cancel"
-            self.child.kill()
+            current.is_cancelled = True
 
     def close(self) -> None:
         self._claims.put(None)
 
     def _serve(self) -> None:
-        self._await_greeting()
+        self.started_up = self._channel.await_greeting()
         self._tell(LaneReport(self, free=True))
         while given := self._claims.get():
             jobs, deadline, unsent = given
             self._unstarted.extend(jobs)
             if unsent:
-                self._send(unsent)
+                self._channel.send(unsent)
             self._follow(deadline)
-
-    def _await_greeting(self) -> None:
-        heard = b""
-        while b"\n" not in heard:
-            if not self._wait(_LONGEST_SLEEP):
-                return
-            heard += b"".join(self._journal_chunks())
-        if heard == greeting():
-            self.started_up = True
-        else:
-            self.child.speaks_another_version = True
-            self.child.put_down()
-
-    def _send(self, claim: bytes) -> None:
-        with suppress(OSError):  # `_follow` finds out about a dead child.
-            self._socket.sendall(claim)
 
     def _follow(self, deadline: float) -> None:
         while True:
@@ -167,14 +116,15 @@ class Lane:
             if report.free:
                 self.child.busy_since.pop(self.name, None)
                 return self._tell(report)
-            self._tell(report)
+            if report.ended or report.has_news:
+                self._tell(report)
 
     def _look(self, report: LaneReport, deadline: float) -> None:
         """Wait until there may be news, and add it to the report."""
-        alive = self._wait(self._patience(deadline))
+        alive = self._channel.wait(self._patience(deadline))
         now = time.monotonic()  # It is read before the journal. `Entry` explains why.
-        for entry in self._read_journal():
-            self._given_at = None
+        for entry in self._channel.read():
+            self._given_at, report.has_news = None, True
             self._note(entry, report)
         if not alive and not report.free:
             self._note_death(report)
@@ -182,9 +132,10 @@ class Lane:
             self._hand_back(report, keep=0)
         elif now > deadline:
             self._hand_back(report, keep=0 if self._given_at is None else 1)
-        if (current := self.current) and current.time_left < 0:
-            current.killed_for = current.killed_for or "timeout"
-            self.child.kill()
+        if current := self.current:
+            current.enforce(self.child, now)
+            if current.is_stuck:
+                self._on_stuck()
 
     def _give_up(self, report: LaneReport, error: Exception) -> None:
         """Without the journal, any job of the claim may have run, and any may be to blame."""
@@ -200,34 +151,9 @@ class Lane:
     def _patience(self, deadline: float) -> float:
         if (left := deadline - time.monotonic()) > 0:
             return left
-        if (current := self.current) and not current.killed_for:
-            return min(current.time_left, _LONGEST_SLEEP)
+        if (current := self.current) and (left := current.deadline - time.monotonic()) > 0:
+            return min(left, _LOOK_EVERY)
         return _START_WITHIN
-
-    def _wait(self, seconds: float) -> bool:
-        """Sleep until the child rings. False if it has died."""
-        if self._selector.select(seconds) and not self.child.exited.is_set():
-            rings = b""
-            with suppress(OSError):
-                rings = self._socket.recv(4096)
-            if not rings and not self.child.exited.wait(1):
-                self.child.put_down()  # It has closed its end, and lives on.
-        return not self.child.exited.is_set()
-
-    def _journal_chunks(self) -> Iterator[bytes]:
-        with suppress(BlockingIOError):
-            while chunk := os.read(self._journal, 65536):
-                yield chunk
-
-    def _read_journal(self) -> list[Entry]:
-        entries = []
-        for chunk in self._journal_chunks():
-            lines, newline, rest = chunk.rpartition(b"\n")
-            if newline:
-                entries += decode_journal(self._partial_line + lines)
-                self._partial_line.clear()
-            self._partial_line += rest
-        return entries
 
     def _note(self, entry: Entry, report: LaneReport) -> None:
         current = self.current
@@ -237,27 +163,19 @@ class Lane:
             return
         if current:
             report.ended.append((current.job, entry.ended or RETURNED))
-        starts = not entry.over and self._unstarted
-        self.current = (
-            RunningJob(self._unstarted.popleft(), entry.at, entry.timeout) if starts else None
-        )
+            if current.is_interrupted:
+                self.child.note_interrupted(current.seconds)
+        if self._unstarted and not entry.over:
+            self.current = RunningJob.started(self._unstarted.popleft(), entry.at, entry.timeout)
+        else:
+            self.current = None
         if entry.over:
             report.free = True
 
     def _note_death(self, report: LaneReport) -> None:
         current, self.current, self._given_at, report.free = self.current, None, None, True
         if current:
-            report.lost = [current.lost_to(self._cause_of_loss(current))]
-
-    def _cause_of_loss(self, current: RunningJob) -> Exception | Returned | Cancelled:
-        if current.killed_for == "timeout":
-            limit = duration(current.timeout, exact=True)
-            return JobTimedOut(f"The job was killed at its timeout of {limit}.")
-        if self.child.killed:
-            return Cancelled() if current.killed_for else Returned()
-        if self.child.died_shared:
-            return Returned(solo=True)  # The guilty job will show when each has run alone.
-        return WorkerLost(f"The process that ran the job {self.child.cause_of_death}.")
+            report.lost = [current.lost_with(self.child, had_company=self.child.died_shared)]
 
     def _hand_back(self, report: LaneReport, keep: int) -> None:
         unstarted = list(self._unstarted)

@@ -4,6 +4,7 @@ import logging
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from itertools import count
 
 from ..format.presence import ShownJob
@@ -18,6 +19,7 @@ from .starts import Starts
 log = logging.getLogger("flask_queueing")
 
 _ANSWER_WITHIN = 5  # seconds for an idle child to start the job that it is given
+_LOOK_FOR_PROGRAMS_EVERY = 1  # seconds; it means reading the system's whole list of processes
 _MOST_ISOLATED = 4
 _KEEP_ISOLATED = 5  # seconds without a job
 
@@ -33,7 +35,9 @@ class Member:
     is_ready: bool = False
     is_retired: bool = False  # It gets no more claims, and another may take its place at once.
     is_too_big: bool = False  # It gets no more claims, and is replaced once it has gone.
+    has_strays: bool = False  # Programs of an interrupted job run on, and have to go with it.
     last_needed: float = 0
+    looked_for_programs: float = 0
 
     @property
     def is_alive(self) -> bool:
@@ -50,7 +54,7 @@ class Member:
     @property
     def holds_a_place(self) -> bool:
         """Whether it counts towards --processes."""
-        has_a_lane_to_spare = any(not lane.token for lane in self.lanes)
+        has_a_lane_to_spare = not all(lane.has_hope for lane in self.lanes)
         return not self.is_isolated and not (self.is_retired and has_a_lane_to_spare)
 
     @property
@@ -68,6 +72,16 @@ class Member:
         if not self.is_ready or self.is_spent:
             return []
         return [lane for lane in self.lanes if lane.token is None]
+
+    def look_for_strays(self) -> None:
+        since, now = self.child.interrupted_since, time.monotonic()
+        if since is None or self.has_strays:
+            return
+        if len(self.lanes) == 1 or now - self.looked_for_programs > _LOOK_FOR_PROGRAMS_EVERY:
+            self.looked_for_programs, self.child.interrupted_since = now, None
+            if self.child.has_programs(since):
+                self.has_strays = self.is_retired = True
+                self.child.interrupted_since = since
 
 
 class Pool:
@@ -112,6 +126,8 @@ class Pool:
     def is_settled(self) -> bool:
         """False while a child is due to start or to go, of which no lane would report."""
         members = self._members
+        if any(member.child.interrupted_since for member in members):
+            return False
         is_full = len(members) == self._processes
         return is_full and all(member.is_ready and not member.is_isolated for member in members)
 
@@ -124,7 +140,8 @@ class Pool:
         # A job that runs elsewhere keeps the place of the lane that its token names.
         tokens = self.tokens | {job.token for job in suspects}
         taken = {Token.parse(token).lane for token in tokens}
-        room = max(self._processes * self._threads - len(tokens), 0)
+        stuck = sum(lane.is_stuck for lane in self.lanes)
+        room = max(self._processes * self._threads - len(tokens) + stuck, 0)
         return [lane for lane in free if lane.name not in taken][:room]
 
     def isolated_lane(self) -> Lane | None:
@@ -198,6 +215,9 @@ class Pool:
         if member.is_wedged:
             log.warning("A worker process has stopped answering, and is replaced.")
             member.child.kill()
+        member.look_for_strays()
+        if member.has_strays and member.is_idle:
+            member.child.kill()
         if self._memory and any(lane.last_token for lane in member.lanes):
             member.is_too_big = member.child.memory() > self._memory
         if member.is_isolated:
@@ -237,8 +257,19 @@ class Pool:
             return
         in_use = {member.number for member in self._members}
         number = next(number for number in count() if number not in in_use)
-        lanes = [Lane(f"{number}-{index}", child, index, self._tell) for index in range(threads)]
-        self._members += (Member(number, child, lanes, is_isolated),)
+        member = Member(number, child, [], is_isolated)
+        on_stuck = partial(self._give_up_on, member)
+        for index in range(threads):
+            member.lanes.append(Lane(f"{number}-{index}", child, index, self._tell, on_stuck))
+        self._members += (member,)
+
+    def _give_up_on(self, member: Member) -> None:
+        """One of its jobs cannot be ended. It is killed as soon as that would harm no other."""
+        if not member.is_retired:
+            member.is_retired = True
+            self._tell(None)
+        if member.is_alive and not any(lane.has_hope for lane in member.lanes):
+            member.child.kill()
 
     def _remove(self, members: list[Member]) -> None:
         self._members = tuple(member for member in self._members if member not in members)

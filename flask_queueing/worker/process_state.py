@@ -18,10 +18,8 @@ from typing import Any, NamedTuple
 # The C module under `signal`. The public one makes an enum of each answer, at many times the cost.
 _signal = importlib.import_module("_signal")
 
-_SIGNALS = [
-    getattr(_signal, f"SIG{name}")
-    for name in ("ALRM", "CHLD", "HUP", "INT", "PIPE", "PROF", "QUIT", "TERM", "USR1", "USR2")
-]
+_NAMES = ("ALRM", "CHLD", "HUP", "INT", "PIPE", "PROF", "QUIT", "TERM", "URG", "USR1", "USR2")
+_SIGNALS = [getattr(_signal, f"SIG{name}") for name in _NAMES]
 _TIMERS = (_signal.ITIMER_REAL, _signal.ITIMER_VIRTUAL, _signal.ITIMER_PROF)
 _TINY = 0.0001  # seconds
 _STREAMS = ("stdin", "stdout", "stderr")

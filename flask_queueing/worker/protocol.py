@@ -25,9 +25,10 @@ DESCRIPTORS = "FLASK_QUEUEING_CHILD"  # the lifeline, and then each lane's socke
 MARK = "FLASK_QUEUEING_MARK"  # differs for each child; a supervisor of 0.1.0 does not set it
 
 STOP_PIPE = "FLASK_QUEUEING_STOP"  # The supervisor closes it when it wants its jobs to end soon.
+ORDERS = "FLASK_QUEUEING_ORDERS"  # the pipe for orders to interrupt a job
 RING = b"!"
 
-_VERSION = 2  # Raise it when a meaning changes. A change to a structure shows by itself.
+_VERSION = 3  # Raise it when a meaning changes. A change to a structure shows by itself.
 _LENGTH_BYTES = 4
 
 
@@ -49,16 +50,27 @@ class Entry(Struct, array_like=True, omit_defaults=True, gc=False):
     at: float = 0  # by `time.monotonic`
     notice: Notice | None = None  # from the job that is running
     over: bool = False  # the child has finished with this claim
+    task: int = 0  # On an event loop, this says which of its jobs the entry is about.
+
+
+class Order(Struct, array_like=True):
+    """Interrupt this job, if it is still running."""
+
+    job_id: str
+    token: str
+    is_cancel: bool  # Otherwise it has reached its timeout.
 
 
 _encode_claim = msgspec.msgpack.Encoder().encode
 _decode_claim = msgspec.msgpack.Decoder(Claim).decode
+decode_orders = msgspec.json.Decoder(Order).decode_lines
 decode_journal = msgspec.json.Decoder(Entry).decode_lines
 
 
 @cache
 def greeting() -> bytes:
-    structures = msgspec.json.encode(msgspec.json.schema_components([Claim, Entry]), order="sorted")
+    schemas = msgspec.json.schema_components([Claim, Entry, Order])
+    structures = msgspec.json.encode(schemas, order="sorted")
     return f"protocol {_VERSION} {digest(structures.decode())}\n".encode()
 
 

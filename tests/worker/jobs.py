@@ -267,20 +267,20 @@ class Unruly(Quick):
             process.join()
 
     def fork_without_channels(self):
-        journal = child_loop()._journal
+        journal = child_loop()._journal._pipe
         if (pid := os.fork()) == 0:
             self.progress(1, 2)
             os._exit(not os.path.samestat(os.fstat(journal), os.stat(os.devnull)))  # noqa: PTH116
         assert os.waitpid(pid, 0)[1] == 0
 
     def garble(self):
-        child_loop()._write_and_ring(b"nonsense\n")
+        child_loop()._journal._write_and_ring(b"nonsense\n")
         self.hold()
 
     def break_a_thread(self):
         self.progress(1, 3)
         self.progress(2, 3)  # This one is left to a timer's thread.
-        child_loop()._write = None
+        child_loop()._journal.write = None
         self.hold()
 
 

@@ -90,10 +90,11 @@ def test_threads_run_side_by_side_and_a_stuck_one_costs_its_neighbours_no_try(la
     assert len({job.wait_for("start").pid for job in neighbours}) == 1
 
     stuck = lab.dispatch(jobs.Slow())
-    assert stuck.wait_for("failed").error == "JobTimedOut"
+    stuck.wait_for("start")
     for job in neighbours:
         assert job.finish().result == 1
-        assert job.attempts == [1, 1]
+        assert job.attempts == [1]
+    assert stuck.wait_for("failed").error == "JobTimedOut"
 
 
 @pytest.mark.stores("postgresql")

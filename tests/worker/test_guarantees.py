@@ -122,7 +122,7 @@ def test_a_running_job_shows_its_progress_and_can_be_cancelled(lab):
 
     assert job.info.cancel()
     job.wait_until("cancelled")
-    assert not is_alive(job.wait_for("start").pid)
+    assert is_alive(job.wait_for("start").pid) and job.notes("end") == []
     assert (job.attempts, job.notes("failed")) == ([1], [])
     job.wait_for("cancelled")
 
