@@ -213,13 +213,12 @@ class Driver(ABC):
         *,
         queue: str | None = None,
         label: str | None = None,
-        text: str = "",
         mark: tuple[int, str] | None = None,
     ) -> tuple[list[str], int]:
         """Look at a window of the jobs in a state; return the ids that fit, and the window's size.
 
         Jobs that are still to end come queue by queue, next first; the others, latest first.
-        Under a label, they are in the order of their ids. `matcher` says which ids fit `text`.
+        Under a label, they are in the order of their ids.
         `mark` is a position before the window and the id there, for a store that skips slowly.
         """
 
@@ -295,17 +294,3 @@ class Driver(ABC):
             key.removeprefix(prefix): msgspec.json.decode(raw, type=kind)
             for key, raw in self.scan(prefix, limit, offset, reverse=reverse).items()
         }
-
-
-def matcher(text: str) -> Callable[[str, str], bool]:
-    """A test of a job's id and title. In any case, each word starts the id or is in the title.
-
-    A model counts only as a whole: `Order:4` does not find `Order:42`.
-    """
-    words = [f" {w} " if ":" in w.strip(":") else w for w in text.lower().split()]
-
-    def fits(job_id: str, title: str) -> bool:
-        title = f" {title.lower()} "
-        return all(word in title or job_id.startswith(word) for word in words)
-
-    return fits

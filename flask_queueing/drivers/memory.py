@@ -22,7 +22,6 @@ from .base import (
     Move,
     Poll,
     Transaction,
-    matcher,
 )
 from .lines import owed_turns
 from .memory_lines import MemoryLines
@@ -152,7 +151,6 @@ class MemoryDriver(Driver):
         *,
         queue: str | None = None,
         label: str | None = None,
-        text: str = "",
         mark: tuple[int, str] | None = None,
     ) -> tuple[list[str], int]:
         jobs = [
@@ -171,8 +169,8 @@ class MemoryDriver(Driver):
             jobs = [by_id[job_id] for job_id in ids if job_id in by_id]
         else:
             jobs.sort(key=lambda job: (job.queue, job.due, job.id))
-        window, fits = jobs[offset : offset + limit], matcher(text)
-        return [job.id for job in window if fits(job.id, job.title)], len(window)
+        window = [job.id for job in jobs[offset : offset + limit]]
+        return window, len(window)
 
     def purge(self) -> bool:
         with self._lock:

@@ -258,13 +258,10 @@ def test_match_takes_a_prefix_literally(driver):
 
 
 def test_browse_pages_waiting_jobs_queue_by_queue(driver):
-    b, a = push(driver, 2, queue="b", title="Send Заказ:7 50%"), push(driver, 2, queue="a")
+    b, a = push(driver, 2, queue="b"), push(driver, 2, queue="a")
     assert driver.browse("queued", 0, 10) == (a + b, 4)
     assert driver.browse("queued", 1, 2) == ([a[1], b[0]], 2)
     assert driver.browse("queued", 1, 9, queue="b") == (b[1:], 1)
-    assert driver.browse("queued", 0, 3, text="зАКАЗ:7") == (b[:1], 3)
-    assert driver.browse("queued", 0, 9, text="%") == (b, 4)
-    assert driver.browse("queued", 0, 9, text=a[0][:-1].upper()) == (a[:1], 4)
 
 
 def test_browse_gives_the_same_window_with_a_mark_as_without(driver):

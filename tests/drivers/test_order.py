@@ -183,7 +183,7 @@ def test_counts_waits_and_searches_cover_ranked_jobs(driver):
     assert waits["default"] <= -age + 0.001 and 400 < waits["other"] <= 500.001
     assert driver.browse("delayed", 0, 3) == (later, 3)
     assert driver.browse("delayed", 1, 9, queue="default") == (later[1:], 2)
-    found, size = driver.browse("queued", 0, 100, text="job b")
+    found, size = driver.browse("queued", 0, 100)
     assert (keys(driver.jobs(found).values()).count("b"), size) == (4, 11)
     assert driver.browse("queued", 9, 1) == ([oldest], 1)
     assert driver.browse("queued", 10, 5)[1] == 1

@@ -17,7 +17,7 @@ from ...format.failures import Failure
 from ...format.presence import CONTROL, WorkerInfo
 from ...format.stored import NewJob, State, StoredJob
 from ...format.tokens import Token
-from ..base import CLAIM_BYTES, ENDED, Driver, FairKeys, Poll, Risk, Transaction, matcher
+from ..base import CLAIM_BYTES, ENDED, Driver, FairKeys, Poll, Risk, Transaction
 from ..lines import CLAIM_PATIENCE
 from . import changes, follow_ups, layout, reads, risks, staging, turns, windows, workers, writes
 from .layout import PREFIX, WAKE_CHANNEL
@@ -144,7 +144,6 @@ class RqDriver(Driver):
         *,
         queue: str | None = None,
         label: str | None = None,
-        text: str = "",
         mark: tuple[int, str] | None = None,
     ) -> tuple[list[str], int]:
         queues = self.queues() if queue is None else [queue]
@@ -154,15 +153,14 @@ class RqDriver(Driver):
             pick = windows.latest if state in ENDED else windows.in_turn
             members = pick(self.link, state, queues, offset, limit)
         window = [member.decode().partition(":")[0] for member in members]
-        if not text and label is None:
+        if label is None:
             return window, len(window)
-        fits, wanted = matcher(text), layout.STATUS[state].encode()
-        hashes = reads.fields(self.link, window, ("status", "origin", "description"))
+        wanted = layout.STATUS[state].encode()
+        hashes = reads.fields(self.link, window, ("status", "origin"))
         found = [
             job_id
-            for job_id, (status, origin, title) in hashes.items()
-            if (label is None or (status == wanted and origin.decode() in queues))
-            and fits(job_id, (title or b"").decode(errors="replace"))
+            for job_id, (status, origin) in hashes.items()
+            if status == wanted and origin.decode() in queues
         ]
         return found, len(window)
 

@@ -19,7 +19,7 @@ from .url import address_of, client_for
 
 CHUNK = 1000  # Lua unpacks some 8,000 values at most.
 _MEGABYTE = 2**20  # No Redis can be set to refuse a command of less than this.
-_SHARED_LUA = ("keys", "queues", "writes")
+_SHARED_LUA = ("keys", "queues", "ranking", "writes")
 
 _pack = msgspec.msgpack.Encoder().encode
 _pack_command: Any = hiredis.pack_command

@@ -1,4 +1,4 @@
-"""Reading the lines of the queues that have priorities or fair keys. See `lua/queues.lua`."""
+"""Reading the lines of the queues that have priorities or fair keys. See `lua/ranking.lua`."""
 
 from functools import partial
 from itertools import groupby

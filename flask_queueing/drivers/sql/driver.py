@@ -12,7 +12,7 @@ from sqlalchemy.orm import Session
 from ...format.payload import encode
 from ...format.stored import NewJob, State, StoredJob
 from ...support.chunks import chunks
-from ..base import ENDED, KEPT, Driver, FairKeys, Poll, Risk, Transaction, matcher
+from ..base import ENDED, KEPT, Driver, FairKeys, Poll, Risk, Transaction
 from ..lines import CLAIM_PATIENCE, PAGE_PATIENCE
 from . import once
 from .dialects.sqlite import switch_to_wal
@@ -189,18 +189,16 @@ class SqlDriver(Driver):
         *,
         queue: str | None = None,
         label: str | None = None,
-        text: str = "",
         mark: tuple[int, str] | None = None,
     ) -> tuple[list[str], int]:
         if state == "queued":
             self._let_due_jobs_join(queue)
-        window = Window(self._sql(), self.dialect, state, queue, label, titles=bool(text))
-        rows = self.link.run(
+        window = Window(self._sql(), self.dialect, state, queue, label)
+        ids = self.link.run(
             lambda connection: window.read(connection, offset, limit, mark),
             atomic=self.dialect.plans_by_statistics,
         )
-        fits = matcher(text)
-        return [row[0] for row in rows if not text or fits(*row)], len(rows)
+        return ids, len(ids)
 
     def glance(self, ids: Collection[str]) -> list[tuple[str, float]]:
         j = self._jobs.c

@@ -1,16 +1,13 @@
 """Reading a window of the jobs in a state, by an index, however many lie outside it."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import sqlalchemy as sa
 
 from ...format.stored import State
-from ...support.chunks import chunks
 from ..base import ENDED, KEPT
 from .dialects import Dialect
 from .lowest import lowest
-from .session import LONGEST_LIST
 from .statements import Statements, earliest_per_queue
 from .tables import stored_states
 from .turns import Turns
@@ -28,7 +25,7 @@ def in_state(
 
 
 class Window:
-    """`read` gives rows of an id and, with `titles`, a title. See `Driver.browse`."""
+    """`read` gives the ids in one window of a state's jobs. See `Driver.browse`."""
 
     def __init__(
         self,
@@ -37,12 +34,10 @@ class Window:
         state: State,
         queue: str | None,
         label: str | None,
-        *,
-        titles: bool,
     ) -> None:
         jobs = sql.tables.jobs
         self._sql, self._jobs, self._dialect, self._state = sql, jobs, dialect, state
-        self._queue, self._label, self._titles = queue, label, titles
+        self._queue, self._label = queue, label
         self._stored = stored_states(state)  # Plain jobs are in the first.
         stored = self._stored[:1] if label is None else self._stored
         self._among = in_state(jobs, dialect, state, *stored)
@@ -53,10 +48,10 @@ class Window:
 
     def read(
         self, connection: sa.Connection, offset: int, limit: int, mark: tuple[int, str] | None
-    ) -> Sequence[Any]:
+    ) -> list[str]:
         j, ended = self._jobs.c, self._state in ENDED
         if self._label is not None or (ended and self._queue is not None):
-            return connection.execute(self._query(self._among, offset, limit)).all()
+            return self._ids(connection, self._among, offset, limit)
         # The index is in order only within a queue, so a database has to be told each queue's name.
         ranked = self._queues_in(connection, self._stored[1:])
         queues = sorted(ranked | self._queues_in(connection, self._stored[:1]))
@@ -71,7 +66,7 @@ class Window:
                 parts[job.queue] &= (j.due >= job.due) & ((j.due > job.due) | (j.id > job.id))
             offset -= mark[0] + 1
 
-        rows: list[Any] = []
+        rows: list[str] = []
         for queue, among in parts.items():
             if queue in ranked:
                 found, skipped = self._of_ranked(connection, queue, offset, limit - len(rows))
@@ -96,7 +91,7 @@ class Window:
 
     def _latest(
         self, connection: sa.Connection, queues: list[str], offset: int, limit: int
-    ) -> Sequence[Any]:
+    ) -> list[str]:
         """If one queue alone reaches the window's end, no job that ended earlier can be in it."""
         j = self._jobs.c
         edge = sa.select(j.due).where(self._among).order_by(j.due.desc())
@@ -105,13 +100,13 @@ class Window:
         among = self._among & j.queue.in_(queues)
         if edges:
             among &= j.due >= max(edges)
-        return connection.execute(self._query(among, offset, limit)).all()
+        return self._ids(connection, among, offset, limit)
 
     def _of_plain(
         self, connection: sa.Connection, among: sa.ColumnElement[bool], offset: int, limit: int
-    ) -> tuple[Sequence[Any], int]:
+    ) -> tuple[list[str], int]:
         """One queue's part of the window, and how many of its jobs lie before the window."""
-        found = connection.execute(self._query(among, offset, limit)).all()
+        found = self._ids(connection, among, offset, limit)
         if found or not offset:
             return found, offset
         count = connection.execute(sa.select(sa.func.count()).where(among)).scalar_one()
@@ -119,7 +114,7 @@ class Window:
 
     def _of_ranked(
         self, connection: sa.Connection, queue: str, offset: int, limit: int
-    ) -> tuple[Sequence[Any], int]:
+    ) -> tuple[list[str], int]:
         """Like `_of_plain`. No one index has the order, so the jobs before the window are read."""
         j, count = self._jobs.c, min(offset + limit, 2**31 - 1)
         if self._state == "queued":
@@ -131,25 +126,14 @@ class Window:
             parts = [in_state(self._jobs, self._dialect, self._state, s) for s in self._stored]
             rows = [tuple(row) for among in parts for row in connection.execute(first.where(among))]
             ids = [job_id for _, job_id in sorted(rows)[:count]]
-        titles: dict[str, str] = {}
-        if self._titles:
-            query = sa.select(j.id, j.title).where(self._dialect.listed(j.id, "ids"))
-            for some in chunks(ids[offset:], LONGEST_LIST):
-                titles.update((i, title) for i, title in connection.execute(query, {"ids": some}))
-        return [(job_id, titles.get(job_id, "")) for job_id in ids[offset:]], min(len(ids), offset)
+        return ids[offset:], min(len(ids), offset)
 
-    def _query(self, among: sa.ColumnElement[bool], offset: int, limit: int) -> sa.Executable:
-        # A label's index is in the order of the ids.
-        keys = ("due", "id") if self._label is None else ("id",)
-
-        def order(rows: sa.FromClause) -> list[Any]:
-            return [rows.c[key].desc() if self._state in ENDED else rows.c[key] for key in keys]
-
+    def _ids(
+        self, connection: sa.Connection, among: sa.ColumnElement[bool], offset: int, limit: int
+    ) -> list[str]:
         j = self._jobs.c
-        window = sa.select(j.id).where(among).order_by(*order(self._jobs))
-        window = window.offset(offset).limit(limit)
-        if not self._titles:
-            return window
-        # Joined afterwards, so that the rows which are skipped or sorted out are never fetched.
-        inner = window.add_columns(j.due).subquery()
-        return sa.select(j.id, j.title).join(inner, inner.c.id == j.id).order_by(*order(inner))
+        # A label's index is in the order of the ids.
+        columns = [j.due, j.id] if self._label is None else [j.id]
+        order = [column.desc() for column in columns] if self._state in ENDED else columns
+        window = sa.select(j.id).where(among).order_by(*order).offset(offset).limit(limit)
+        return list(connection.scalars(window))

@@ -1,4 +1,4 @@
--- Opens every script, followed by queues.lua and writes.lua.
+-- Opens every script, followed by queues.lua, ranking.lua and writes.lua.
 -- ARGV[1] is RQ's key prefix, and ARGV[2] holds the script's arguments as MessagePack.
 --
 -- RQ's keys:
@@ -24,7 +24,7 @@
 --   fq:resting           zset    the keys of the other queues, in order
 --   fq:follow-ups        zset    ids of the jobs that RQ's own code has to look at, in turn
 --   fq:wake              channel tells idle workers to look
--- The lines of a queue whose jobs have priorities or fair keys (see queues.lua):
+-- The lines of a queue whose jobs have priorities or fair keys (see ranking.lua):
 --   fq:ranked            set     the names of those queues
 --   fq:lines:<q>         hash    its counters
 --   fq:turns:<q>         zset    its lines, the next to be served first
