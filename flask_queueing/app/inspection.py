@@ -12,12 +12,14 @@ from collections.abc import Iterator
 from functools import partial
 from importlib.util import resolve_name
 from pathlib import Path
-from types import CodeType, FunctionType
+from types import CodeType, FunctionType, MethodType, ModuleType
 
-from ..jobs.functions import job
+from ..jobs.functions import JobFunction, job
 from ..support.naming import package_of
 
 _OUR_PACKAGE = package_of(__name__)
+# An app factory uses the queue, but the tasks of any other queue may call it too.
+_WORDS_OF_A_FACTORY = frozenset(["Flask", "init_app"])
 
 
 class Source:
@@ -89,13 +91,28 @@ class Source:
         """Whether another module gets something of ours when it imports this name from here."""
         if self._leads_to_us(name, seen):
             return True
-        for node in self._nodes:
-            if isinstance(node, ast.ClassDef) and node.name == name.partition(".")[0]:
-                bases = filter(None, map(_dotted_name, node.bases))
-                fresh = [base for base in bases if f"{self._module}:{base}" not in seen]
-                seen.update(f"{self._module}:{base}" for base in fresh)
-                return any(self.offers_ours(base, seen) for base in fresh)
-        return self._mentions_us() and not any(self._full_names(name))
+        first = name.partition(".")[0]
+        if (here := f"{self._module}:{first}") in seen:
+            return False
+        seen.add(here)
+        parts = [part for node in self._nodes for part in _makings(first, node)]
+        used = {_dotted_name(node) for part in parts for node in ast.walk(part)}
+        return any(self.offers_ours(each, seen) for each in used if each)
+
+
+def _makings(name: str, node: ast.AST) -> list[ast.AST]:
+    """If this statement defines the name, the parts that decide whether it is ours."""
+    match node:
+        case ast.ClassDef() if node.name == name:
+            return [*node.bases]
+        case ast.FunctionDef() if node.name == name:
+            words = {(_dotted_name(each) or "").rpartition(".")[2] for each in ast.walk(node)}
+            return [] if words & _WORDS_OF_A_FACTORY else [*node.body]
+        case ast.Assign() if name in map(_dotted_name, node.targets):
+            return [node.value]
+        case ast.AnnAssign(value=ast.expr() as value) if name == _dotted_name(node.target):
+            return [value]
+    return []
 
 
 def source_file(place: Path) -> Path | None:
@@ -125,12 +142,35 @@ def _is_ours(value: object) -> bool:
     """This goes by `type()`, because `isinstance` would wake a proxy such as `current_app`."""
     if type(value) is partial:  # as in `mail_job = job(queue="mail")`
         return _is_ours(value.func)
+    if type(value) is MethodType:  # as in `hears = queue.listen`
+        return _is_ours(value.__self__)
     if type(value) is FunctionType:
-        used = (value.__globals__.get(name) for name in _global_names(value.__code__))
-        is_own_decorator = any(each is job for each in used)
-        return is_own_decorator or package_of(value.__module__ or "") == _OUR_PACKAGE
+        return package_of(value.__module__ or "") == _OUR_PACKAGE or _is_decorator(value, set())
     cls = value if issubclass(type(value), type) else type(value)
     return any(package_of(base.__module__) == _OUR_PACKAGE for base in inspect.getmro(cls))  # type: ignore[arg-type]
+
+
+def _is_decorator(value: object, seen: set[FunctionType]) -> bool:
+    """Whether this is `job`, or something of the app's that calls it or `queue.listen`."""
+    if type(value) is partial:
+        return _is_decorator(value.func, seen)
+    if value is job or value is JobFunction:  # `job(queue="mail")` gives a partial of the second.
+        return True
+    if type(value) is not FunctionType or value in seen:
+        return False
+    seen.add(value)
+    names = set(_global_names(value.__code__))
+    if names & _WORDS_OF_A_FACTORY:
+        return False
+    used = [value.__globals__.get(name) for name in names]
+    used += [vars(each).get(name) for each in used if type(each) is ModuleType for name in names]
+    if "listen" in names and any(map(_is_the_queue, used)):
+        return True
+    return any(_is_decorator(each, seen) for each in used)
+
+
+def _is_the_queue(value: object) -> bool:
+    return hasattr(type(value), "listen") and _is_ours(type(value))
 
 
 def _global_names(code: CodeType) -> Iterator[str]:

@@ -37,6 +37,7 @@ from .. import Placed, heard, queue
 def bill(event: Placed):
     heard.append("bill")
 """
+USES_SLOW = "from .base import slow\n@slow\ndef work(): ..."
 MICROBLOG = """
 from PACKAGE import create_app
 
@@ -106,8 +107,21 @@ def test_the_first_event_finds_a_blueprint_that_came_after_its_app_context(write
         ("from flask_queueing import job\ndef slow(f): return job(queue='slow')(f)",
          "from PACKAGE.base import *\n@slow\ndef work(): ..."),
         ("", "import flask_queueing as fq\ndef work(): ...\nwork = fq.job(work)"),
+        ("import flask_queueing as fq\ndef slow(f): return fq.job(f)", USES_SLOW),
+        ("from flask_queueing import job\npreset = job(tries=2)\ndef inner(f): return preset(f)\n"
+         "def slow(f): return inner(f)", USES_SLOW),
+        ("from flask_queueing import job\nimport functools\n"
+         "slow = functools.wraps(job)(lambda f: job(f))", USES_SLOW),
+        ("from . import queue\ndef hears(f): return queue.listen(f)",
+         "from . import Placed\nfrom .base import hears\n@hears\ndef work(event: Placed): ..."),
+        ("from . import queue\nhears = queue.listen",
+         "from . import Placed\nfrom .base import hears\n@hears\ndef work(event: Placed): ..."),
+        ("from typing import *\nfrom flask_queueing import Job\n"
+         "class A(Job, Generic[AnyStr], abstract=True): ...\nclass B(A[str], abstract=True): ...",
+         "from .base import B\nclass Work(B):\n    def handle(self): ..."),
     ],
-    ids=["base class", "preset", "decorator", "call"],
+    ids=["base class", "preset", "decorator", "call", "decorator by module", "two decorators",
+         "lambda", "own listen", "alias of listen", "generic base"],
 )  # fmt: skip
 @pytest.mark.parametrize("base_is_imported", [False, True])
 def test_a_module_counts_however_it_reaches_the_queue(write, base, tasks, base_is_imported):
@@ -132,6 +146,20 @@ def test_code_for_something_else_is_not_imported(write, source):
     package = write({"tasks.py": source, "billing/events.py": source})
     assert imported(package) == set()
     assert len(package.apps) == 1
+
+
+@pytest.mark.parametrize("base_is_imported", [False, True])
+def test_another_queue_that_is_set_up_beside_ours_is_left_alone(write, base_is_imported):
+    base = (
+        "from flask_queueing import Queueing\nqueue = Queueing()\n"
+        "def make_app(app=None): return app and queue.init_app(app) and queue.listen(print)\n"
+        "def task(f): return make_app() or f"
+    )
+    tasks = "from .base import make_app, task\nmake_app()\n@task\ndef work(): ..."
+    package = write({"base.py": base, "tasks.py": tasks})
+    if base_is_imported:
+        importlib.import_module(f"{package.__name__}.base")
+    assert "tasks" not in imported(package)
 
 
 def test_a_module_of_ours_may_import_the_app_and_push_its_context(write):
