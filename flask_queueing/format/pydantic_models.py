@@ -40,6 +40,12 @@ def annotations_of_fields(cls: Any) -> list[object]:
     return [field.annotation for field in cls.model_fields.values()]
 
 
+def generic_origin(cls: Any) -> type | None:
+    """`Page` for `Page[Order]`. A value that is made as `Page(...)` has that class."""
+    origin: type | None = cls.__pydantic_generic_metadata__["origin"]
+    return origin
+
+
 def dump_field(cls: type, name: str, value: object) -> list[Any] | None:
     """Pydantic's JSON for a field's value, in a list. None if it would not bring the value back."""
     try:

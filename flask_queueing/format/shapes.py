@@ -16,7 +16,7 @@ from ..errors import UnknownJob
 from ..support.annotations import field_names, resolvable_annotations
 from ..support.conversions import is_pydantic_model
 from ..support.naming import class_name, find_imported, package_of
-from .pydantic_models import annotations_of_fields
+from .pydantic_models import annotations_of_fields, generic_origin
 
 OVERRIDES = "_overrides"  # the attribute in which a job keeps the options of its `using()`
 Key = tuple[Any, ...]  # a model's primary key
@@ -114,6 +114,7 @@ class Types:
         elif is_pydantic_model(annotation):
             seen[annotation] = None
             inner = [*annotations_of_fields(annotation), *_newest_subclasses(annotation)]
+            inner.append(generic_origin(annotation))
         elif field_names(annotation) is not None or typing.is_typeddict(annotation):
             seen[annotation] = None
             inner = [*resolvable_annotations(annotation), *_newest_subclasses(annotation)]
