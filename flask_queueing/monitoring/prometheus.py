@@ -1,9 +1,10 @@
 """Prometheus metrics. They are read from the store, so any one process reports for all workers."""
 
 from collections.abc import Iterable
+from contextlib import nullcontext
 from typing import get_args
 
-from flask import Flask
+from flask import Flask, current_app, has_app_context
 
 from ..admin.admin import Admin
 from ..app.runtime import current_runtime
@@ -39,7 +40,9 @@ class QueueCollector(Collector):
         return []
 
     def collect(self) -> Iterable[Metric]:
-        with self._app.app_context():
+        # The teardown of a second context would remove a session that is scoped to the thread.
+        is_in_app = has_app_context() and current_app == self._app
+        with nullcontext() if is_in_app else self._app.app_context():
             admin = Admin(current_runtime(), self._connection)
             return [*_gauges(admin), *_attempts(admin)]
 

@@ -1,3 +1,4 @@
+import contextvars
 import sys
 
 import pytest
@@ -51,6 +52,13 @@ def test_the_collector_joins_the_apps_own_registry(site):
     record(site.driver, 2, job='a "quoted"\nname')
     found = samples(generate_latest(registry).decode())
     assert found["attempts_total", 'a "quoted"\nname', "done", "default"] == 2
+
+
+def test_a_scrape_tears_down_no_app_context_but_its_own(site):
+    torn_down, collector = [], site.queue.collector(site.app)
+    site.app.teardown_appcontext(torn_down.append)
+    assert collector.collect() and not torn_down
+    assert contextvars.Context().run(collector.collect) and len(torn_down) == 1
 
 
 def test_an_unreachable_store_fails_the_scrape_but_not_the_start():
