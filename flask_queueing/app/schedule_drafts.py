@@ -10,7 +10,7 @@ from ..jobs.base import Job
 from ..jobs.flows import Flow, label_of
 from ..jobs.options import Defaults
 from ..jobs.overrides import options_of
-from ..jobs.schedule import explaining_mistakes
+from ..jobs.schedule import explaining_mistakes, for_many_runs
 from ..rules.saved_schedules import (
     CHANGE_JOB,
     Definition,
@@ -67,7 +67,8 @@ class ScheduleDraft(RemovalDraft):
         every: units.Duration | None,
     ) -> None:
         super().__init__(name)
-        self._label, self._job = label_of(job), draft(runtime, job)
+        with for_many_runs():
+            self._label, self._job = label_of(job), draft(runtime, job)
         with explaining_mistakes(DispatchError, self._label):
             # A zone is stored by its name, so that has to be one which a worker can look up.
             cron, interval = cron and str(cron), every and units.positive_seconds(every)

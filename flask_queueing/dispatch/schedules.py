@@ -6,7 +6,7 @@ from ..app.runtime import Runtime
 from ..drivers.base import Driver, Transaction
 from ..format.plans import Plan
 from ..format.stored import NewJob
-from ..jobs.schedule import Schedule
+from ..jobs.schedule import Schedule, for_many_runs
 from ..rules.enqueueing import start
 from ..rules.schedules import take_slot, wait_for_slot
 
@@ -20,7 +20,8 @@ def fire(schedule: Schedule, runtime: Runtime, driver: Driver) -> float:
         return fired, start(tx, fired), wait_for_slot(tx, schedule)
 
     with runtime.app.app_context():
-        plans = {each.key: draft(runtime, each.job).build() for each in group}
+        with for_many_runs():
+            plans = {each.key: draft(runtime, each.job).build() for each in group}
         fired, duplicates, wait = driver.transact(work)
         announce_stored(runtime.app, fired, duplicates)
     return wait

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from datetime import UTC, datetime, tzinfo
 from functools import cache
@@ -32,7 +33,19 @@ _NICKNAMES = {
 
 # If the clock goes back by more than this, it was wrong before, and schedules start afresh. After a
 # smaller step they wait for it to catch up, so that no slot is repeated.
-_CLOCK_CORRECTION = 3 * 3600
+CLOCK_CORRECTION = 3 * 3600
+
+is_for_many_runs = ContextVar("flask_queueing.is_for_many_runs", default=False)
+
+
+@contextmanager
+def for_many_runs() -> Iterator[None]:
+    """Around reading a schedule's job, so that it can leave out what each run must make anew."""
+    previous = is_for_many_runs.set(True)
+    try:
+        yield
+    finally:
+        is_for_many_runs.reset(previous)
 
 
 class GroupRecord(Struct):
@@ -77,7 +90,7 @@ class Timing:
 
     def is_too_far_ahead(self, slot: float, now: float) -> bool:
         """Whether a stored slot was worked out while the store's clock was far ahead."""
-        return slot > self.after(now + _CLOCK_CORRECTION)
+        return slot > self.after(now + CLOCK_CORRECTION)
 
 
 @contextmanager
@@ -114,7 +127,7 @@ class Schedule(Timing):
         if not isinstance(job, Dispatchable):
             raise ConfigurationError(f"schedule() takes a job such as Report(), not {job!r}.")
         label = name or label_of(job)
-        with explaining_mistakes(ConfigurationError, label):
+        with explaining_mistakes(ConfigurationError, label), for_many_runs():
             timing = Timing.parse(cron, timezone, every)
             description = _describe(job, with_arguments=True)
             rule = timing.cron, str(timing.zone), timing.every

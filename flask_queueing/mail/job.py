@@ -9,7 +9,9 @@ import flask_mail
 from ..errors import DispatchError, checked
 from ..jobs.arguments import Fields
 from ..jobs.base import Job
+from ..jobs.schedule import is_for_many_runs
 from ..steps.api import step
+from .addresses import read_address
 from .message import Message
 from .smtp import MailRefused, deliver, recipients_of
 from .snapshot import restore, take_snapshot
@@ -21,10 +23,14 @@ class _FieldsWithMessage(Fields):
     def read(self, job: Any) -> dict[str, Any]:
         values = super().read(job)
         snapshot = checked(DispatchError, "The mail", take_snapshot, values["message"])
+        if is_for_many_runs.get():
+            snapshot.pop("message_id", None)  # Mailboxes hide a mail whose id they have seen.
         return values | {"message": snapshot}
 
     def build(self, cls: type, values: dict[str, Any]) -> Any:
-        return super().build(cls, values | {"message": restore(values["message"])})
+        message = restore(values["message"])
+        message.msgId = values["message"].get("message_id", "")
+        return super().build(cls, values | {"message": message})
 
 
 class SendMail(Job, arguments=_FieldsWithMessage):
@@ -42,6 +48,8 @@ class SendMail(Job, arguments=_FieldsWithMessage):
 
     def handle(self) -> None:
         message = cast(Message, self.message)
+        if not message.msgId:  # A schedule's run has an id of its own, which its retries keep.
+            message.msgId = f"<{self.job_id}@{read_address(message.sender).domain}>"
         try:
             _deliver_to_each_once(message)
         except MailRefused as refusal:
