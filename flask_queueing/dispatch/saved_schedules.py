@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime
+from functools import partial
 
 import msgspec
 
@@ -28,9 +29,12 @@ from ..rules.saved_schedules import (
     ScheduleChange,
     ScheduleRecord,
     apply_changes,
+    bring_back,
     take_slots,
     upcoming,
 )
+from ..rules.schedule_clock import outdated_readings, readings_far_ahead, was_clock_far_ahead
+from ..support.chunks import chunks
 
 _FIRED_AT_ONCE = 200
 
@@ -73,19 +77,33 @@ class SavedSchedule:
 
 def fire_saved(runtime: Runtime, driver: Driver) -> float | None:
     """Queue the jobs of some schedules that are due. Returns 0 if more may be due at once."""
-    if not (first := upcoming(driver, 1)) or first[0].slot > (now := driver.now()):
+    if not (first := upcoming(driver, 1)):
         return None
+    if was_clock_far_ahead(driver, now := driver.now()):
+        _start_afresh(driver, now)
+    if first[0].slot > now:
+        return None
+    outdated = outdated_readings(driver)
     due = [entry for entry in upcoming(driver, _FIRED_AT_ONCE) if entry.slot <= now]
 
     def work(tx: Transaction) -> tuple[list[Plan], list[NewJob]]:
         flows, runs = Flows(tx), take_slots(tx, due)
         flows.start_runs(runs)
+        tx.delete(*outdated)
         return [run.plan for run in runs], flows.duplicates
 
     fired, duplicates = driver.transact(work)
     with runtime.app.app_context():
         announce_stored(runtime.app, fired, duplicates)
     return 0 if len(due) == _FIRED_AT_ONCE else None
+
+
+def _start_afresh(driver: Driver, now: float) -> None:
+    """The readings go last, so that another worker takes over if this one stops halfway."""
+    readings = readings_far_ahead(driver, now)
+    for entries in chunks(upcoming(driver, None), _FIRED_AT_ONCE):
+        driver.transact(partial(bring_back, entries=entries))
+    driver.transact(lambda tx: tx.delete(*readings))
 
 
 def homes_of_schedules(runtime: Runtime) -> list[Connection]:

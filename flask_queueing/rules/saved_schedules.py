@@ -22,6 +22,7 @@ from ..format.plans import ChainPlan, Plan
 from ..format.stored import NewJob
 from ..jobs.schedule import Timing
 from ..support.ids import new_id, time_of
+from .schedule_clock import note_clock
 
 log = logging.getLogger("flask_queueing")
 
@@ -111,6 +112,8 @@ def _next_slot(timing: Timing, moment: float) -> float:
 def apply_changes(tx: Transaction, changes: list[ScheduleChange]) -> None:
     """Changes may arrive out of order, because some wait in the outbox. The latest one wins."""
     tx.load(prefix + change.name for change in changes for prefix in (SAVED, _REMOVED))
+    if any(change.definition for change in changes):
+        note_clock(tx)
     for change in changes:
         name, old = change.name, _readable_record(tx, change.name)
         latest = old.version if old else tx.get(_REMOVED + name, str)
@@ -132,7 +135,7 @@ def apply_changes(tx: Transaction, changes: list[ScheduleChange]) -> None:
             tx.delete(_REMOVED + name)
 
 
-def upcoming(driver: Driver, limit: int, offset: int = 0) -> list[DueEntry]:
+def upcoming(driver: Driver, limit: int | None, offset: int = 0) -> list[DueEntry]:
     """The schedules that are next to run."""
     keys = (key.removeprefix(_DUE).partition(":") for key in driver.scan(_DUE, limit, offset))
     return [DueEntry(int(milliseconds) / 1000, name) for milliseconds, _, name in keys]
@@ -141,6 +144,7 @@ def upcoming(driver: Driver, limit: int, offset: int = 0) -> list[DueEntry]:
 def take_slots(tx: Transaction, entries: list[DueEntry]) -> list[Run]:
     """Move the schedules that are due to their next slots. Each gets one run for all it missed."""
     tx.load(SAVED + entry.name for entry in entries)
+    note_clock(tx)
     runs = []
     for entry in entries:
         name = entry.name
@@ -160,6 +164,26 @@ def take_slots(tx: Transaction, entries: list[DueEntry]) -> list[Run]:
         plan = copy_for_a_run(record.definition.plan)
         runs.append(Run(plan, f"{RUN_OF}{record.version}:{new_id()}:{name}"))
     return runs
+
+
+def bring_back(tx: Transaction, entries: list[DueEntry]) -> None:
+    """Give a new slot to each schedule that got its own while the store's clock was far ahead."""
+    tx.load(SAVED + entry.name for entry in entries)
+    note_clock(tx)
+    for entry in entries:
+        try:
+            if (record := tx.get(SAVED + entry.name, ScheduleRecord)) is None:
+                continue
+            timing = record.definition.timing
+        except Exception:  # It comes due, so that `take_slots` reports it.
+            tx.delete(entry.key)
+            tx.put(DueEntry(tx.now, entry.name).key, True)
+            continue
+        if timing.is_too_far_ahead(record.next_slot, tx.now):
+            tx.delete(DueEntry(record.next_slot, entry.name).key)
+            slot = _next_slot(timing, tx.now)
+            fired_at = record.fired_at if (record.fired_at or 0) <= tx.now else None
+            _put(tx, entry.name, replace(record, next_slot=slot, fired_at=fired_at))
 
 
 def note_failed_run(tx: Transaction, parent: str, cause: FailedJob) -> None:

@@ -11,9 +11,11 @@ from msgspec.structs import replace
 from flask_queueing import Batch, Chain, Job
 from flask_queueing.app.schedule_drafts import RemovalDraft, ScheduleDraft
 from flask_queueing.dispatch.saved_schedules import fire_saved
+from flask_queueing.drivers.base import Transaction
 from flask_queueing.errors import ConfigurationError, DispatchError
 from flask_queueing.rules.enqueueing import enqueue
 from flask_queueing.rules.saved_schedules import SAVED, DueEntry, ScheduleRecord, upcoming
+from flask_queueing.rules.schedule_clock import was_clock_far_ahead
 from tests.support.site import (
     Boom,
     Say,
@@ -270,3 +272,37 @@ def test_only_its_runs_are_announced_as_queued(site, heard):
     save(site, "report", Say())
     run_slot(site, "report")
     assert [details["job"].name for name, details in heard if name == "job_queued"] == ["Say"]
+
+
+@on("sqlite", "redis")
+@pytest.mark.parametrize("is_saved_meanwhile", [False, True])
+def test_they_start_afresh_after_the_stores_clock_was_far_ahead(site, is_saved_meanwhile):
+    save(site, "yearly", Say("yearly"))
+    if not is_saved_meanwhile:
+        save(site, "hourly", Say("hourly"), every=3600)
+    yearly, ahead = site.queue.find_schedule("yearly").next_run, time.time() + 2 * 86400
+    with (
+        mock.patch.object(Transaction, "now", ahead),
+        mock.patch.object(site.driver, "now", lambda: ahead),
+    ):
+        if is_saved_meanwhile:
+            save(site, "hourly", Say("hourly"), every=3600)
+            save(site, "hourly", Say("hourly"), every=1800)
+        else:
+            fire_saved(site.runtime, site.driver)
+    assert site.queue.find_schedule("hourly").next_run.timestamp() > ahead
+    counts = site.counts()
+
+    fire_saved(site.runtime, site.driver)
+    hourly = site.queue.find_schedule("hourly")
+    assert hourly.next_run.timestamp() <= time.time() + 3600 and hourly.last_run is None
+    assert site.queue.find_schedule("yearly").next_run == yearly
+    assert (names(site), site.counts()) == (["hourly", "yearly"], counts)
+    assert not was_clock_far_ahead(site.driver, site.driver.now())
+
+
+def test_the_readings_of_the_clock_do_not_pile_up(site):
+    for _ in range(5):
+        save(site, "report", Say())
+    run_slot(site, "report")
+    assert len(site.driver.scan("schedule-clock:")) == 2
