@@ -10,7 +10,6 @@ from ..drivers.sql.tables import define_tables
 from ..errors import ConfigurationError
 from . import database_url
 from .database import Engines
-from .tables import name_setting_in_errors
 
 FILE_NAME = "queue.sqlite3"
 _APP_SETTINGS = ("SQLALCHEMY_DATABASE_URI", "SQLALCHEMY_ENGINES")
@@ -54,8 +53,8 @@ class OwnDatabase:
         """The file in the instance folder needs no `flask queue migrate`."""
         if url.get_backend_name() == "sqlite":
             _make_folder(Path(url.database or "").parent)
-        driver = SqlDriver(database_url.engine_for(url), define_tables(sa.MetaData()))
-        name_setting_in_errors(driver, "QUEUE_DATABASE_URL")
+        engine, tables = database_url.engine_for(url), define_tables(sa.MetaData())
+        driver = SqlDriver(engine, tables, url_setting="QUEUE_DATABASE_URL")
         if self.is_the_file(url) and schema.missing_parts(driver):
             schema.migrate(driver)
         return driver

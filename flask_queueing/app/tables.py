@@ -30,8 +30,9 @@ class AppTables(Sequence[SqlDriver]):
             transaction.watch_engine(engine)
         _refuse_a_database_for_each_thread(database.engine)
         tables = define_tables(database.metadata())
-        self.default = SqlDriver(database.engine, tables, expects_jobs=expects_jobs)
-        name_setting_in_errors(self.default, database.url_setting)
+        self.default = SqlDriver(
+            database.engine, tables, expects_jobs=expects_jobs, url_setting=database.url_setting
+        )
         self._lend_to(self.default, None)
         self.binds: list[BindDriver] = []
         for name, engine in database.binds.items():
@@ -75,7 +76,7 @@ class AppTables(Sequence[SqlDriver]):
         """Its table joins its metadata, so that the app's own tools create it and keep it."""
         metadata = self._database.metadata(name)
         _refuse_a_database_for_each_thread(engine)
-        bind = BindDriver(name, engine, metadata.schema)
+        bind = BindDriver(name, engine, metadata.schema, self._database.url_setting)
         records = bind.tables.records
         # Alembic refuses a table that is in two sets of metadata for one database.
         is_shared = any(
@@ -84,23 +85,12 @@ class AppTables(Sequence[SqlDriver]):
         )
         if not is_shared and records.key not in metadata.tables:
             records.to_metadata(metadata)
-        name_setting_in_errors(bind, self._database.url_setting)
         self._lend_to(bind, name)
         self.binds.append(bind)
 
     def _lend_to(self, tables: SqlDriver, bind: str | None) -> None:
         find_lent = partial(self._database.test_connection, bind)
         borrow_when_lent(tables.link, find_lent, transaction.borrowing)
-
-
-def name_setting_in_errors(tables: SqlDriver, setting: str) -> None:
-    """The driver's errors name Flask-SQLAlchemy's setting, which may not be the one to check."""
-    usual_message = tables.link.unavailable
-
-    def message(reason: str) -> str:
-        return usual_message(reason).replace("SQLALCHEMY_DATABASE_URI", setting)
-
-    tables.link.unavailable = message  # type: ignore[method-assign]
 
 
 def _refuse_a_database_for_each_thread(engine: sa.Engine) -> None:

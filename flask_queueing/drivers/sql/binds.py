@@ -58,8 +58,9 @@ class BindDriver(SqlDriver):
     replica's copy of the default bind's records is not mistaken for the bind's own.
     """
 
-    def __init__(self, name: str, engine: sa.Engine, schema: str | None) -> None:
-        super().__init__(engine, define_tables(sa.MetaData(schema=schema)), expects_jobs=False)
+    def __init__(self, name: str, engine: sa.Engine, schema: str | None, url_setting: str) -> None:
+        tables = define_tables(sa.MetaData(schema=schema))
+        super().__init__(engine, tables, expects_jobs=False, url_setting=url_setting)
         self._finder = _BindHomeFinder(self.link, schema)
         self.name = name
         self._prefix = f"bind:{name[:_LONGEST_NAME]}:"

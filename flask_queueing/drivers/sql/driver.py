@@ -38,10 +38,19 @@ class SqlDriver(Driver):
     `expects_jobs` says that this is where the app's jobs usually go. A SQLite file then enters WAL
     mode at the app's first connection, because a read that is still open would block a dispatch.
     Otherwise that waits until the file gets a job or a worker.
+
+    `url_setting` is what an error tells the user to check if the database is not available.
     """
 
-    def __init__(self, engine: sa.Engine, tables: Tables, *, expects_jobs: bool = True) -> None:
-        self.link = Link(engine)
+    def __init__(
+        self,
+        engine: sa.Engine,
+        tables: Tables,
+        *,
+        expects_jobs: bool = True,
+        url_setting: str = "its URL",
+    ) -> None:
+        self.link = Link(engine, url_setting)
         self.address = self.link.address
         self.tables = tables  # as the app's metadata has them; see `tables_at_home`
         self.dialect = self.link.dialect

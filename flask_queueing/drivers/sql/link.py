@@ -45,8 +45,9 @@ class Link:
     Its errors are `StoreUnavailable` only if waiting can help. Any other is a plain `QueueError`.
     """
 
-    def __init__(self, app_engine: sa.Engine) -> None:
+    def __init__(self, app_engine: sa.Engine, url_setting: str) -> None:
         self.app_engine = app_engine
+        self._url_setting = url_setting
         self.dialect = dialect_of(app_engine)
         self.address = app_engine.url.set(query={}).render_as_string(hide_password=True)
         self.hints = HintSender(self.dialect.hint)
@@ -160,7 +161,7 @@ class Link:
     def unavailable(self, reason: str) -> str:
         return (
             f"The database at {self.address} is not available ({reason}). "
-            "Check that it is running and not locked, and check SQLALCHEMY_DATABASE_URI."
+            f"Check that it is running and not locked, and check {self._url_setting}."
         )
 
     @contextmanager
