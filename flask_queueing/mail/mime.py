@@ -9,6 +9,7 @@ import quopri
 import re
 import secrets
 import unicodedata
+import urllib.parse
 from collections.abc import Iterable
 from email.header import Header
 from email.utils import encode_rfc2231, formatdate, quote
@@ -16,10 +17,12 @@ from typing import NamedTuple
 
 from flask_mail import Attachment
 
+from ..support.chunks import chunks
 from .addresses import read_address
 from .message import AnyAddress, Message
 
-_UNFOLDABLE = re.compile(r"\S{900}")  # SMTP's lines hold 998 characters.
+_LONGEST_WORD = 900  # SMTP's lines hold 998 characters.
+_UNFOLDABLE = re.compile(rf"\S{{{_LONGEST_WORD}}}")
 _LINE_END = re.compile(r"\r\n?")
 
 
@@ -77,7 +80,7 @@ def _charset_for(text: str, wanted: str) -> str:
         text.encode(wanted)
     except UnicodeEncodeError:
         return "utf-8"
-    return wanted
+    return wanted if "\n".encode(wanted) == b"\n" else "utf-8"  # UTF-16 has other line ends.
 
 
 def _addresses(given: Iterable[AnyAddress], charset: str) -> str:
@@ -110,21 +113,35 @@ def _file(attachment: Attachment, ascii_name: bool) -> _Part:
     disposition = attachment.disposition
     if attachment.filename:
         disposition += f";\n {_file_name(attachment.filename, ascii_name)}"
+    encoding, content = "base64", base64.encodebytes(data)
+    # Mail programs do not look for a message inside base64, which MIME forbids there.
+    if content_type.lower().startswith("message/") and _fits_smtp(data):
+        encoding, content = "7bit", b"".join(line + b"\n" for line in data.splitlines())
     headers = {
         "Content-Type": content_type,
         "Content-Disposition": disposition,
-        "Content-Transfer-Encoding": "base64",
+        "Content-Transfer-Encoding": encoding,
     }
-    return _Part(_with_extra(headers, attachment.headers, "utf-8"), base64.encodebytes(data))
+    return _Part(_with_extra(headers, attachment.headers, "utf-8"), content)
+
+
+def _fits_smtp(data: bytes) -> bool:
+    has_short_lines = all(len(line) < _LONGEST_WORD for line in data.splitlines())
+    return has_short_lines and data.isascii() and b"\0" not in data
 
 
 def _file_name(name: str, as_ascii: bool) -> str:
     if as_ascii:
         letters = unicodedata.normalize("NFKD", name).encode("ascii", "ignore").decode()
         name = " ".join(letters.split())
-    if name.isascii():
-        return f'filename="{quote(name)}"'
-    return f"filename*={encode_rfc2231(name, 'utf-8')}"
+    whole = f'filename="{quote(name)}"'
+    if not name.isascii():
+        whole = f"filename*={encode_rfc2231(name, 'utf-8')}"
+    if len(whole) < _LONGEST_WORD:
+        return whole
+    pieces = [urllib.parse.quote("".join(letters), safe="") for letters in chunks(name, 20)]
+    pieces[0] = f"utf-8''{pieces[0]}"
+    return ";\n ".join(f"filename*{number}*={piece}" for number, piece in enumerate(pieces))
 
 
 def _multipart(kind: str, parts: list[_Part]) -> _Part:

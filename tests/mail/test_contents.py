@@ -141,6 +141,24 @@ def test_addresses_need_not_be_ascii(send, smtp):
     assert ["SMTPUTF8" in each.mail_options for each in smtp.envelopes] == [False, True]
 
 
+def test_a_long_file_name_is_folded(send):
+    message, name = Message(recipients=[ANN]), "請求書 " * 40 + "1.pdf"
+    message.attach(name, "application/pdf", b"%PDF")
+    assert [each.get_filename() for each in send(message).iter_attachments()] == [name]
+
+
+def test_a_charset_that_mail_cannot_carry_gives_way_to_utf_8(send):
+    arrived = send(body="Grüße\nAnn", charset="utf-16")
+    assert arrived.get_content().splitlines() == ["Grüße", "Ann"]
+
+
+def test_an_attached_mail_can_be_opened(send):
+    message = Message(recipients=[ANN])
+    message.attach("old.eml", "message/rfc822", b"Subject: Hello\r\n\r\nIt is me.\r\n")
+    (attached,) = send(message).iter_attachments()
+    assert attached.get_content()["Subject"] == "Hello"
+
+
 def test_an_extra_header_replaces_ours(send):
     arrived = send(extra_headers={"message-id": "<mine@example.com>"})
     assert arrived.get_all("Message-ID") == ["<mine@example.com>"]
