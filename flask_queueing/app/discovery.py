@@ -48,10 +48,9 @@ class LateDiscovery:
         if self._blueprints_searched == (count := len(self._app.blueprints)):
             return
         try:
+            seen: set[str] = set()
             for name, file in self._candidates():
-                if name in sys.modules or Source(name, file).uses_the_queue():
-                    # An app context that the module pushes must not outlast its import.
-                    contextvars.copy_context().run(_import, name)
+                _import_if_ours(name, file, seen)
         except ConfigurationError:
             if not Origin.here().is_import:
                 raise
@@ -71,9 +70,9 @@ class LateDiscovery:
 
     def _candidates(self) -> Iterator[tuple[str, Path]]:
         app = self._app
-        folders = {home_of(app): [app.root_path]}
-        for blueprint in list(app.blueprints.values()):
-            package = _package_holding(blueprint.import_name)
+        folders = {} if home_of(app) else {"": [app.root_path]}
+        for owner in [app, *app.blueprints.values()]:
+            package = _package_holding(owner.import_name)
             while package and package_of(package) != package_of(__name__):
                 folders.setdefault(package, getattr(sys.modules.get(package), "__path__", []))
                 package = package.rpartition(".")[0]
@@ -82,6 +81,19 @@ class LateDiscovery:
                 if package or _is_beside(kind, Path(app.root_path)):
                     for place in places:
                         yield from _files_of(f"{package}.{kind}".lstrip("."), Path(place, kind))
+
+
+def _import_if_ours(name: str, file: Path, seen: set[str]) -> None:
+    """A module that is not ours may still name ours, as in `from .billing import charge`."""
+    if name in seen:
+        return
+    seen.add(name)
+    if name in sys.modules or (source := Source(name, file)).uses_the_queue():
+        # An app context that the module pushes must not outlast its import.
+        contextvars.copy_context().run(_import, name)
+        return
+    for other, its_file in source.passed_on():
+        _import_if_ours(other, its_file, seen)
 
 
 def _files_of(name: str, place: Path) -> Iterator[tuple[str, Path]]:

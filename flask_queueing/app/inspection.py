@@ -40,7 +40,31 @@ class Source:
         if not self._nodes:  # If it is ours, its import will report the syntax error.
             return self._mentions_us()
         used = {name for node in self._nodes if (name := _dotted_name(node))}
-        return any(self._leads_to_us(name, set()) for name in used)
+        return any(self._leads_to_us(name, set()) for name in used | self._decorators_called())
+
+    def passed_on(self) -> Iterator[tuple[str, Path]]:
+        """The modules of its own package from which it imports something that it never uses."""
+        everything = ast.walk(self._nodes[0]) if self._nodes else ()
+        used = {node.id for node in everything if isinstance(node, ast.Name)}
+        for bound, full in self._imports:
+            if bound in used or (self._package and package_of(full) != package_of(self._package)):
+                continue
+            for module in filter(None, [full, full.rpartition(".")[0]]):
+                if file := source_file(self._root.joinpath(*module.split("."))):
+                    yield module, file
+                    break
+
+    def _decorators_called(self) -> set[str]:
+        """Names such as `job` and `queue.listen`, in its own functions that run at its import."""
+        called = {_dotted_name(node.func) for node in self._nodes if isinstance(node, ast.Call)}
+        for node in self._nodes:
+            called.update(map(_dotted_name, getattr(node, "decorator_list", ())))
+        parts = [part for name in called if name for part in self._parts_defining(name)]
+        names = {_dotted_name(node) for part in parts for node in ast.walk(part)}
+        return {name for name in names if name and name.rpartition(".")[2] in ("job", "listen")}
+
+    def _parts_defining(self, name: str) -> list[ast.AST]:
+        return [part for node in self._nodes for part in _makings(name, node)]
 
     def _mentions_us(self) -> bool:
         return _OUR_PACKAGE.encode() in self._text
@@ -95,7 +119,7 @@ class Source:
         if (here := f"{self._module}:{first}") in seen:
             return False
         seen.add(here)
-        parts = [part for node in self._nodes for part in _makings(first, node)]
+        parts = self._parts_defining(first)
         used = {_dotted_name(node) for part in parts for node in ast.walk(part)}
         return any(self.offers_ours(each, seen) for each in used if each)
 

@@ -107,6 +107,7 @@ def test_the_first_event_finds_a_blueprint_that_came_after_its_app_context(write
         ("from flask_queueing import job\ndef slow(f): return job(queue='slow')(f)",
          "from PACKAGE.base import *\n@slow\ndef work(): ..."),
         ("", "import flask_queueing as fq\ndef work(): ...\nwork = fq.job(work)"),
+        ("", "from flask_queueing import job\ndef slow(f): return job(f)\n@slow\ndef work(): ..."),
         ("import flask_queueing as fq\ndef slow(f): return fq.job(f)", USES_SLOW),
         ("from flask_queueing import job\npreset = job(tries=2)\ndef inner(f): return preset(f)\n"
          "def slow(f): return inner(f)", USES_SLOW),
@@ -120,8 +121,8 @@ def test_the_first_event_finds_a_blueprint_that_came_after_its_app_context(write
          "class A(Job, Generic[AnyStr], abstract=True): ...\nclass B(A[str], abstract=True): ...",
          "from .base import B\nclass Work(B):\n    def handle(self): ..."),
     ],
-    ids=["base class", "preset", "decorator", "call", "decorator by module", "two decorators",
-         "lambda", "own listen", "alias of listen", "generic base"],
+    ids=["base class", "preset", "decorator", "call", "local decorator", "decorator by module",
+         "two decorators", "lambda", "own listen", "alias of listen", "generic base"],
 )  # fmt: skip
 @pytest.mark.parametrize("base_is_imported", [False, True])
 def test_a_module_counts_however_it_reaches_the_queue(write, base, tasks, base_is_imported):
@@ -160,6 +161,21 @@ def test_another_queue_that_is_set_up_beside_ours_is_left_alone(write, base_is_i
     if base_is_imported:
         importlib.import_module(f"{package.__name__}.base")
     assert "tasks" not in imported(package)
+
+
+@pytest.mark.parametrize(
+    "line", ["from .work import work", "from .work import *", "from . import work"]
+)
+def test_jobs_that_tasks_only_passes_on_are_found_without_it(write, line):
+    assert imported(write({"tasks.py": line, "work.py": JOB})) == {"work"}
+
+
+@pytest.mark.parametrize("options", ["", ", root_path='templates'"])
+def test_tasks_are_found_in_the_apps_package_and_above_it(write, options):
+    app = f"import flask, flask_queueing as fq\nfq.Queueing(app := flask.Flask(__name__{options}))"
+    name = write({"web/app.py": app, "web/tasks.py": JOB, "tasks.py": JOB}).__name__
+    with importlib.import_module(f"{name}.web.app").app.app_context():
+        assert {f"{name}.tasks", f"{name}.web.tasks"} <= set(sys.modules)
 
 
 def test_a_module_of_ours_may_import_the_app_and_push_its_context(write):
