@@ -262,7 +262,8 @@ class Apologise(QueuedListener):
 
 def test_events_are_mapped_to_their_listeners(site, user):
     site.runtime.packages = {"tests"}
-    sections = {text.split()[0]: text for _, text in user.get("/events").all("section")}
+    texts = [text for _, text in user.get("/events").all("section")]
+    sections = {text.split()[0]: text for text in texts if text.split()[1] == __name__}
     assert "Nothing listens to it." in sections["Ignored"]
     for part in ("Restock", "after the commit", "Apologise", "queued on emails"):
         assert part in sections["Refunded"]

@@ -149,7 +149,8 @@ def test_a_worker_that_thaws_after_its_lease_cannot_overwrite_the_newer_attempt(
     callbacks = {"catch": jobs.Insert("caught"), "finally_": jobs.Insert("finally")}
     batch = lab.dispatch(Batch(members, allow_failures=True, **callbacks))
     wait_for(lambda: lab.rows("caught") and lab.count("running") == 1)
-    job = lab.watch(wait_for(lambda: lab.driver.browse("running", 0, 9, text="Held")[0])[0])
+    held = wait_for(lambda: [job for job in lab.admin.each("running") if job.name == "Held"])
+    job = lab.watch(held[0].id)
     late = lab.worker_of(job.wait_for("start"))
 
     freeze_in_mid_heartbeat(lab, late)
