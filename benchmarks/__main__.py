@@ -16,6 +16,7 @@ from .sections import (
     commands,
     comparison,
     dashboard,
+    extras,
     fairness,
     features,
     footprint,
@@ -37,6 +38,7 @@ GROUPS = {
     "backlog": [footprint.waiting, footprint.delayed, footprint.failed],
     "dashboard": [dashboard.pages, dashboard.metrics],
     "steps": [steps.checkpoints, steps.loop, steps.sleepers],
+    "extras": [extras.pydantic, extras.mail, extras.schedules],
     "wide": [features.features, commands.commands, fairness.fairness, fairness.tenants],
 }
 SECTIONS = {section.__name__: section for group in GROUPS.values() for section in group}

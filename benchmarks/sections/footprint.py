@@ -19,6 +19,12 @@ def cpu_seconds(worker):
     return sum(sum(process.cpu_times()[:2]) for process in tree(worker))
 
 
+def idle_percent(worker, seconds):
+    before = cpu_seconds(worker)
+    time.sleep(seconds)
+    return 100 * (cpu_seconds(worker) - before) / seconds
+
+
 def megabytes(*processes):
     return sum(process.memory_info().rss for process in processes) / 2**20
 
@@ -27,9 +33,7 @@ def time_idling(run, store):
     seconds = run.size(10, least=1)
     with new_rig(store) as rig, rig.worker() as worker:
         rig.waits(rig.produce(producer.trickle, [0], gap=0))  # The worker is up.
-        before = cpu_seconds(worker)
-        time.sleep(seconds)
-        return {"percent": 100 * (cpu_seconds(worker) - before) / seconds}
+        return {"percent": idle_percent(worker, seconds)}
 
 
 def idle(run):

@@ -5,7 +5,7 @@ import time
 from benchmarks.board import BEGAN, ENDED, PAUSED, RESUMED, TENTH
 from benchmarks.rig import new_rig
 
-from .footprint import cpu_seconds, megabytes, time_drain, tree
+from .footprint import idle_percent, megabytes, time_drain, tree
 
 MODULE = "benchmarks.steps"
 
@@ -62,9 +62,7 @@ def time_beside_sleepers(store, numbers, crowd, seconds):
         rig.call("wait", sleeping)
         rig.wait_for_jobs(sleeping)
         time.sleep(2)  # The worker stores its last outcomes and its metrics.
-        before = cpu_seconds(worker)
-        time.sleep(seconds)
-        percent = 100 * (cpu_seconds(worker) - before) / seconds
+        percent = idle_percent(worker, seconds)
         with rig.holding():
             rig.call("dispatch_many", numbers)
         return {"percent": percent, "rate": rig.drain_rate(numbers)}
