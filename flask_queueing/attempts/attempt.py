@@ -93,6 +93,8 @@ class Attempt(JobContext):
 
     steps: StepPass | None = None  # set by the first durable step that it reaches
     interrupter: Interrupter | None = None  # set by a worker that may cut it short
+    was_held_up = False  # Another job has blocked the event loop while this one was on it.
+    has_blocked_others = False
     _has_receipt = False
     _has_timed_out = False
     _circuits: tuple[InCircuit, ...] = ()
@@ -200,6 +202,7 @@ class Attempt(JobContext):
             now=self.driver.clock(),
             jitter=random.uniform(0.75, 1.25),
             own_backoff=self._ask_for_backoff(raised),
+            was_held_up=self.was_held_up,
         )
         self.error = error_behind(raised)
         return decide_retry(raised, facts)

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextvars
+import inspect
 import threading
 import weakref
 from concurrent.futures import ThreadPoolExecutor
@@ -10,15 +11,16 @@ from types import CoroutineType
 from typing import Any
 
 from ..jobs.interrupts import Interrupt
+from ..jobs.spec import Spec
 from .interrupting import current_interrupter
+from .loop import bridge
 
 
 class _Loop:
     """A thread keeps its event loop, because services such as HTTP clients are tied to one."""
 
     def __init__(self) -> None:
-        loop = asyncio.new_event_loop()
-        loop.set_task_factory(_make_task)
+        loop = new_loop()
         self.runner = asyncio.Runner(loop_factory=lambda: loop)
         weakref.finalize(self, loop.close)
 
@@ -26,6 +28,17 @@ class _Loop:
 _local = threading.local()
 # The tasks that the running handler has started, itself or through other tasks.
 _started: ContextVar[set[asyncio.Task[Any]]] = ContextVar("flask_queueing.tasks")
+
+
+def new_loop() -> asyncio.AbstractEventLoop:
+    """A loop that knows which job each of its tasks belongs to."""
+    loop = asyncio.new_event_loop()
+    loop.set_task_factory(_make_task)
+    return loop
+
+
+def is_async(spec: Spec) -> bool:
+    return inspect.iscoroutinefunction(spec.arguments.handler)
 
 
 def resolve(result: Any) -> Any:
@@ -39,6 +52,8 @@ def resolve(result: Any) -> Any:
 
 
 def _run(coroutine: Any) -> Any:
+    if bridge.can_wait():
+        return bridge.run_coroutine(_with_its_tasks(coroutine))
     context = contextvars.copy_context()
     if _is_inside_a_loop():
         with ThreadPoolExecutor(1) as pool:
@@ -51,7 +66,7 @@ def _run(coroutine: Any) -> Any:
 async def _with_its_tasks(coroutine: Any) -> Any:
     """End the tasks that a handler leaves behind, or they would go on during a later job."""
     tasks: set[asyncio.Task[Any]] = set()
-    _started.set(tasks)
+    outer_tasks = _started.set(tasks)
     interrupter = current_interrupter()
     if interrupter and interrupter.task:
         interrupter = None  # This is a handler that another one has called.
@@ -66,12 +81,17 @@ async def _with_its_tasks(coroutine: Any) -> Any:
             await asyncio.gather(*unfinished, return_exceptions=True)
         if interrupter:
             interrupter.task = interrupter.coroutine = None
+        _started.reset(outer_tasks)
 
 
 def _make_task(
     loop: asyncio.AbstractEventLoop, coroutine: Any, **options: Any
 ) -> asyncio.Task[Any]:
-    task = asyncio.Task(coroutine, loop=loop, **options)
+    if guest := bridge.current_guest.get():
+        task = asyncio.Task(bridge.as_task_of(guest, coroutine), loop=loop, **options)
+        task.add_done_callback(lambda _: coroutine.close())  # in case it never got to start
+    else:
+        task = asyncio.Task(coroutine, loop=loop, **options)
     if (tasks := _started.get(None)) is not None:
         tasks.add(task)
         task.add_done_callback(tasks.discard)

@@ -106,7 +106,7 @@ class Interrupter:
         if task is not None:
             with suppress(RuntimeError):  # The loop has been closed since.
                 task.get_loop().call_soon_threadsafe(self._cancel, task)
-        elif unpatched.is_patched() and greenlet is not None:
+        elif _gevent_hub is not None and greenlet is not None:
             _gevent_hub.loop.run_callback_threadsafe(self._throw_into, greenlet)
         if self._is_on_main_thread:
             signal.pthread_kill(self._thread, SIGNAL)
@@ -169,11 +169,11 @@ def stop_if_interrupted() -> None:
         raise interrupter.cause
 
 
-def allow_interruptions(engines: Iterable[sa.Engine]) -> None:
+def allow_interruptions(engines: Iterable[sa.Engine], *, runs_tasks: bool) -> None:
     """Prepare a worker's child, on its main thread. Queries on `engines` can be cancelled."""
     global _main_thread, _gevent_hub
     _main_thread = unpatched.thread_id()
-    if unpatched.is_patched():
+    if unpatched.is_patched() and not runs_tasks:
         _gevent_hub = sys.modules["gevent"].get_hub()
     signal.signal(SIGNAL, _on_signal)
     signal.pthread_sigmask(signal.SIG_UNBLOCK, [SIGNAL])

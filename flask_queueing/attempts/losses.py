@@ -3,11 +3,12 @@
 import logging
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from flask import Flask
 
 from ..admin.actions import cancel_requests
+from ..drivers.base import Driver
 from ..format.failures import describe
 from ..format.notices import InCircuit
 from ..format.outcomes import (
@@ -22,9 +23,11 @@ from ..format.outcomes import (
     Undecided,
 )
 from ..format.stored import StoredJob
+from ..format.tokens import worker_of
 from ..rules.settling import Settled, settle
 from .attempt import Attempt, Setup
-from .retries import error_behind
+from .retries import WorkerWentSilent, error_behind
+from .suspicion import note_crash
 
 log = logging.getLogger("flask_queueing")
 
@@ -46,6 +49,7 @@ def settle_losses(
 ) -> tuple[Settled, list[Ended]]:
     """Returns what `settle` does, and the endings that were stored. Only those are announced."""
     driver = setup.connection.driver
+    losses = _blame_those_that_ran_alone(driver, losses)
     attempts = {loss.job.id: Attempt(setup, loss.job) for loss in losses}
     cancelled = cancel_requests(driver, attempts)
     ended = [
@@ -58,6 +62,17 @@ def settle_losses(
         for job, ending in stored:
             attempts[job.id].announce(ending.outcome)
     return settled, stored
+
+
+def _blame_those_that_ran_alone(driver: Driver, losses: Sequence[Loss]) -> list[Loss]:
+    """A rescuer goes by tokens, which do not show that a job was moved to a process of its own."""
+    alone = note_crash(driver, [loss.job for loss in losses if loss.cause == Returned(solo=True)])
+    return [
+        replace(loss, cause=WorkerWentSilent(worker_of(loss.job.token)))
+        if loss.job.id in alone
+        else loss
+        for loss in losses
+    ]
 
 
 def _ending_of(attempt: Attempt, loss: Loss, *, is_cancelled: bool) -> Ending:

@@ -62,6 +62,7 @@ class Facts:
     now: float
     jitter: float  # a factor near 1, which spreads out jobs that failed together
     own_backoff: float | None = None  # what the job's method `backoff` has asked for
+    was_held_up: bool = False  # Another job has blocked its event loop for a long time.
 
     @property
     def number(self) -> int:
@@ -82,6 +83,8 @@ def decide_retry(raised: BaseException, facts: Facts) -> Outcome:
         return Postponed(_OUTAGE_PAUSE, failure)
     if isinstance(raised, sa.exc.TimeoutError) and facts.shares_process:
         return Postponed(_OUTAGE_PAUSE, failure)  # Other jobs hold all of the pool's connections.
+    if facts.was_held_up and _is_a_missed_deadline(raised):
+        return Postponed(_OUTAGE_PAUSE, failure)
     if facts.stage is Stage.LOADING:
         if isinstance(raised, MissingModel) and facts.options.delete_when_missing_models:
             return Skipped()
@@ -134,6 +137,11 @@ def is_past_deadline(payload: Payload, status: JobStatus, now: float, delay: flo
 def has_expired(extras: Extras, status: JobStatus, now: float) -> bool:
     has_started = bool(status.history or status.has_log)
     return extras.expires is not None and now > extras.expires and not has_started
+
+
+def _is_a_missed_deadline(raised: BaseException) -> bool:
+    """Each library has its own class for that, and they have only this word in common."""
+    return any("Timeout" in cls.__name__ for cls in type(raised).__mro__)
 
 
 def _is_within_deploy_grace(facts: Facts) -> bool:

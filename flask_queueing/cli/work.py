@@ -16,6 +16,7 @@ from ..drivers.sql import schema
 from ..errors import ConfigurationError
 from ..jobs.options import Defaults, backoff_steps
 from ..support import units
+from ..worker.flags import Flags, Processes
 from ..worker.inheritance import Inheritance, take_inheritance
 from ..worker.launch import Launch, fill_closed_streams
 from ..worker.output import Output
@@ -49,12 +50,22 @@ _SECONDS = Parsed("seconds", units.positive_seconds)
 )
 @click.option("--once", is_flag=True, help="Run one job, if one is due, and exit.")
 @click.option("--stop-when-empty", is_flag=True, help="Exit when no job is due.")
-@click.option("--processes", type=_COUNT, default=1, help="Child processes. [1]")
+@click.option(
+    "--processes",
+    type=Parsed("n", Processes.parse),
+    default="1",
+    help="Child processes. A range such as 1:8 grows and shrinks with the backlog. [1]",
+)
 @click.option(
     "--threads",
     type=_COUNT,
     default=1,
     help="Threads in each child, for jobs that wait on I/O. [1]",
+)
+@click.option(
+    "--tasks",
+    type=_COUNT,
+    help="Run up to so many async jobs at once, in one more child for each of --processes.",
 )
 @click.option("--reload", "reloads", is_flag=True, help="Start again when code changes.")
 @click.option("--json", "as_json", is_flag=True, help="Print a JSON object for each line.")
@@ -97,7 +108,7 @@ def _work_as_child(inheritance: Inheritance, given: dict[str, Any]) -> None:
 
 
 def _supervise(launch: Launch, output: Output, given: dict[str, Any]) -> None:
-    from ..worker.supervisor import Flags, Supervisor
+    from ..worker.supervisor import Supervisor
 
     fill_closed_streams()
     setup = _set_up(given)
@@ -112,6 +123,7 @@ def _supervise(launch: Launch, output: Output, given: dict[str, Any]) -> None:
         stop_when_empty=given["stop_when_empty"] or given["once"],
         processes=given["processes"],
         threads=given["threads"],
+        tasks=given["tasks"] or 0,
     )
     Supervisor(setup, flags, launch, output).run()
 

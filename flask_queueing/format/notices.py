@@ -36,4 +36,10 @@ class LastSeen(Struct, tag=True, array_like=True):
     stack: str
 
 
-Notice = Progress | InCircuit | AtStep | AtCheckpoint | LastSeen
+class InLine(Struct, tag=True, array_like=True):
+    """The job has begun, or ceased, to wait for what other jobs on its event loop hold."""
+
+    is_waiting: bool
+
+
+Notice = Progress | InCircuit | AtStep | AtCheckpoint | LastSeen | InLine

@@ -7,7 +7,7 @@ class Token(NamedTuple):
     """Stored as "<worker>.<lane>.<number>". A stock `rq worker`'s token has the first part only."""
 
     worker: str
-    lane: str
+    lane: str  # It is the same for all the claims whose jobs may share a process.
     number: str
 
     @classmethod

@@ -15,7 +15,8 @@ import psutil
 
 from ..format.payload import encode
 from .launch import Launch
-from .protocol import DESCRIPTORS, MARK, ORDERS, STOP_PIPE, Order
+from .loop_page import LoopPage
+from .protocol import DESCRIPTORS, LOOP_PAGE, MARK, ORDERS, STOP_PIPE, Order
 from .threads import start_thread
 
 _EXIT_GRACE = 3  # seconds for the app's own exit handlers
@@ -28,13 +29,16 @@ class Child:
     It runs the supervisor's own command line, so it loads the app in just the same way.
     """
 
-    def __init__(self, launch: Launch, threads: int, on_exit: Callable[[], None]) -> None:
+    def __init__(
+        self, launch: Launch, lanes: int, on_exit: Callable[[], None], *, runs_tasks: bool
+    ) -> None:
+        self.page: LoopPage | None = None
         self._mark = secrets.token_hex(8)
         self.channels: list[tuple[socket.socket, int]] = []
         with ExitStack() as ours, ExitStack() as theirs:
             lifeline, _ = _pipe(reader=theirs, writer=ours)
             passed = [lifeline]
-            for _ in range(threads):
+            for _ in range(lanes):
                 near, far = socket.socketpair()
                 ours.enter_context(near).setblocking(True)  # The app may have set a timeout.
                 passed.append(theirs.enter_context(far).fileno())
@@ -46,16 +50,21 @@ class Child:
             stop_pipe, _ = _pipe(reader=theirs, writer=self._stop_pipe)
             orders, self._orders = _pipe(reader=theirs, writer=ours)
             os.set_blocking(self._orders, False)
+            named = {STOP_PIPE: stop_pipe, ORDERS: orders}
+            if runs_tasks:
+                named[LOOP_PAGE] = LoopPage.new_descriptor()
+                theirs.callback(os.close, named[LOOP_PAGE])
+                self.page = LoopPage(named[LOOP_PAGE])
             at_exit = ours.enter_context(ExitStack())
             # It becomes readable when the child has exited.
             self.exit_signal, _ = _pipe(reader=ours, writer=at_exit)
-            self._process = self._spawn(launch, passed, {STOP_PIPE: stop_pipe, ORDERS: orders})
+            self._process = self._spawn(launch, passed, named)
             _tie_to_this_process(lifeline, self._process.pid)
             at_exit, self._descriptors = at_exit.pop_all(), ours.pop_all()
         self.born = time.monotonic()
         self.killed = False  # on purpose, and not because it broke
         self.speaks_another_version = False
-        self.busy_since: dict[str, float] = {}  # for each lane with a claim, by `time.time`
+        self.busy_since: dict[int, float] = {}  # for each lane with a claim, by `time.time`
         self.interrupted_since: float | None = None  # the start of a job that was cut short
         self.died_shared = False  # Several of its lanes had a claim when it died.
         self.exited = threading.Event()
@@ -129,12 +138,12 @@ class Child:
         self._descriptors.close()
 
     def _spawn(
-        self, launch: Launch, descriptors: list[int], pipes: dict[str, int]
+        self, launch: Launch, descriptors: list[int], named: dict[str, int]
     ) -> subprocess.Popen[bytes]:
         variables = {
             DESCRIPTORS: ",".join(map(str, descriptors)),
             MARK: self._mark,
-            **{name: str(pipe) for name, pipe in pipes.items()},
+            **{name: str(descriptor) for name, descriptor in named.items()},
         }
         return subprocess.Popen(
             launch.command,
@@ -142,7 +151,7 @@ class Child:
             stdin=subprocess.DEVNULL,
             stdout=launch.stdout,
             env={**launch.environment, "PYTHONUNBUFFERED": "1", **variables},
-            pass_fds=[*descriptors, *pipes.values()],
+            pass_fds=[*descriptors, *named.values()],
             start_new_session=True,  # out of Ctrl-C's reach, and a group that can be killed whole
         )
 

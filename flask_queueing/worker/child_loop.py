@@ -13,32 +13,53 @@ from ..format.outcomes import Done, Ending, Failed
 from .inheritance import leave_stopping_to_the_supervisor
 from .journal import Journal
 from .lasting import LastingImports, LastingServices
+from .loop_page import LoopPage
 from .orders import Orders
 from .process_state import ProcessState
-from .protocol import STOP_PIPE, Claim, Entry, read_claim
+from .protocol import LOOP_PAGE, STOP_PIPE, Claim, Entry, read_claim
+from .task_loop import TaskLoop
 from .threads import run_or_exit, start_thread
 
 
 def serve(setup: Setup, channels: list[tuple[int, int]]) -> None:
-    runtime = setup.runtime
-    setup = setup._replace(shares_process=len(channels) > 1, is_stopping=_stop_pipe_reader())
+    runtime, page = setup.runtime, _take_loop_page()
+    is_shared = len(channels) > 1 or page is not None
+    setup = setup._replace(shares_process=is_shared, is_stopping=_stop_pipe_reader())
     leave_stopping_to_the_supervisor()
     database = runtime.database
     engines = [database.engine, *database.other_engines] if database else []
     for engine in engines:
         replace_stale_connections(engine)
-    allow_interruptions(engines)
+    allow_interruptions(engines, runs_tasks=page is not None)
     state = ProcessState()
     runtime.services = LastingServices(runtime.registered.factories, state)
     LastingImports(state).install()
+    journals = [Journal(*ends) for ends in channels]
+    if page:
+        tasks = TaskLoop(setup, state, journals[0], page)
+        Orders(tasks.attempts).start()
+        run_or_exit("event loop", tasks.run)
+    else:
+        _serve_on_threads(setup, state, journals)
+
+
+def _serve_on_threads(setup: Setup, state: ProcessState, journals: list[Journal]) -> None:
     first, *others = loops = [
-        ChildLoop(setup, state, Journal(*ends), on_main_thread=index == 0)
-        for index, ends in enumerate(channels)
+        ChildLoop(setup, state, journal, on_main_thread=index == 0)
+        for index, journal in enumerate(journals)
     ]
     Orders(lambda: filter(None, [loop.attempt for loop in loops])).start()
     for loop in others:
         start_thread("lane", loop.run)
     run_or_exit("lane", first.run)
+
+
+def _take_loop_page() -> LoopPage | None:
+    if not (descriptor := int(os.environ.pop(LOOP_PAGE, 0))):
+        return None
+    page = LoopPage(descriptor)
+    os.close(descriptor)
+    return page
 
 
 def _stop_pipe_reader() -> Callable[[], bool]:

@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable
 
 from ..drivers.base import Poll
-from ..format.outcomes import RETURNED, Ended, Returned
+from ..format.outcomes import Ended, Returned
 from ..format.presence import Control
 from ..format.stored import StoredJob
 from .turns import Priorities, Turns
@@ -88,12 +88,15 @@ class Claims:
         self._flooded = len(ended) == len(times) >= _FLOOD
         self.size = max(1, min(fitting, limit, _MOST))
 
-    def split_off_solo(self, jobs: list[StoredJob]) -> tuple[list[StoredJob], list[Ended]]:
+    def learn_from_tasks(self, ended: list[Ended]) -> None:
+        self._flooded = len(ended) >= _FLOOD
+
+    def split_off_solo(self, jobs: list[StoredJob]) -> tuple[list[StoredJob], list[StoredJob]]:
         """A job that may have killed a worker runs alone. Returns what runs and what goes back."""
         for position, job in enumerate(jobs):
             if job.raw_status and job.read_status().solo:
                 self.size, keep = 1, max(position, 1)
-                return jobs[:keep], [(other, RETURNED) for other in jobs[keep:]]
+                return jobs[:keep], jobs[keep:]
         return jobs, []
 
     def _serves(self, queue: str) -> bool:

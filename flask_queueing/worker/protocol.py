@@ -1,9 +1,9 @@
 """What a supervisor and its child say to each other.
 
-Each lane (a thread of a child) has two channels. Claims go down a socket. What happens to each job
-goes up a pipe, the journal, which the supervisor does not watch: it reads it when the child rings
-on the socket, when a deadline passes, or when the child dies. So a tiny job costs one write and no
-wake-up, and a crash loses no report.
+Each lane (a thread of a child, or its event loop) has two channels. Claims go down a socket. What
+happens to each job goes up a pipe, the journal, which the supervisor does not watch: it reads it
+when the child rings on the socket, when a deadline passes, or when the child dies. So a tiny job
+costs one write and no wake-up, and a crash loses no report.
 
 A child loads the code that is on disk, which may be newer or older than its supervisor's. So the
 first line of a journal is a greeting, and a child whose greeting differs is never given a job.
@@ -26,6 +26,7 @@ MARK = "FLASK_QUEUEING_MARK"  # differs for each child; a supervisor of 0.1.0 do
 
 STOP_PIPE = "FLASK_QUEUEING_STOP"  # The supervisor closes it when it wants its jobs to end soon.
 ORDERS = "FLASK_QUEUEING_ORDERS"  # the pipe for orders to interrupt a job
+LOOP_PAGE = "FLASK_QUEUEING_LOOP"  # set only for a child that is to run an event loop
 RING = b"!"
 
 _VERSION = 3  # Raise it when a meaning changes. A change to a structure shows by itself.
@@ -51,6 +52,7 @@ class Entry(Struct, array_like=True, omit_defaults=True, gc=False):
     notice: Notice | None = None  # from the job that is running
     over: bool = False  # the child has finished with this claim
     task: int = 0  # On an event loop, this says which of its jobs the entry is about.
+    is_plain: bool = False  # The event loop declines that job, because it is not async.
 
 
 class Order(Struct, array_like=True):
@@ -77,6 +79,18 @@ def greeting() -> bytes:
 def pack_claim(claim: Claim) -> bytes:
     data = _encode_claim(claim)
     return len(data).to_bytes(_LENGTH_BYTES) + data
+
+
+def take_claims(received: bytearray) -> list[Claim]:
+    """Remove the claims that have arrived whole."""
+    claims = []
+    while len(received) > _LENGTH_BYTES:
+        end = _LENGTH_BYTES + int.from_bytes(received[:_LENGTH_BYTES])
+        if len(received) < end:
+            break
+        claims.append(_decode_claim(received[_LENGTH_BYTES:end]))
+        del received[:end]
+    return claims
 
 
 def read_claim(stream: BinaryIO) -> Claim | None:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from ..attempts.losses import Loss
 from ..errors import JobTimedOut, WorkerLost
-from ..format.notices import AtCheckpoint, AtStep, InCircuit, LastSeen, Notice, Progress
+from ..format.notices import AtCheckpoint, AtStep, InCircuit, InLine, LastSeen, Notice, Progress
 from ..format.outcomes import Cancelled, Returned
 from ..format.presence import ShownJob
 from ..format.stored import StoredJob
@@ -29,6 +29,7 @@ class RunningJob:
     step: str = ""
     circuits: tuple[InCircuit, ...] = ()
     last_seen: str = ""  # its stack at the timeout
+    is_in_line: bool = False
     is_cancelled: bool = False
     is_interrupted: bool = False
     is_stuck: bool = False  # It has outlasted its grace, so only a kill will end it.
@@ -53,6 +54,8 @@ class RunningJob:
                 self.circuits += (notice,)
             case LastSeen(stack=stack):
                 self.last_seen = stack
+            case InLine(is_waiting=is_waiting):
+                self.is_in_line = is_waiting
 
     def enforce(self, child: Child, now: float) -> None:
         """Interrupt it if it is due, and give up on it once its grace has passed as well."""

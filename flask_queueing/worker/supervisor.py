@@ -1,25 +1,22 @@
-"""The supervisor's loop: claim jobs for free lanes, and settle the ones that have ended."""
+"""The supervisor's loop: feed the lanes, settle the jobs that have ended, and stop when told."""
 
 import logging
 import math
 import time
-from dataclasses import dataclass, field
-from itertools import count
 from queue import Empty, SimpleQueue
 
 from .. import signals
 from ..attempts.attempt import Setup
 from ..errors import QueueError, StoreUnavailable
-from ..format.outcomes import RETURNED, Returned, Waiting
-from ..format.presence import CONTROL, Control, WorkerInfo
-from ..format.tokens import Token, worker_of
+from ..format.presence import Control, WorkerInfo
 from ..support.text import duration
 from .background import Background
-from .claims import Claims
-from .lane import Lane, LaneReport
+from .feeding import Feeder
+from .flags import Flags
+from .lane import LaneReport
 from .launch import Launch
 from .output import Output
-from .pool import Pool
+from .pool import MOST_SHOWN, Pool
 from .starts import Starts
 from .stopping import Retirement, StopSignals
 from .unsettled import Unsettled
@@ -29,21 +26,6 @@ log = logging.getLogger("flask_queueing")
 _RETRY_STORE_AFTER = 0.5
 _LOOK_AGAIN_AFTER = 0.25  # seconds, while something is under way that sends no report
 _STUCK_AFTER = 3  # times QUEUE_RETRY_AFTER
-_UNRUN = Returned | Waiting  # These outcomes do not count towards --max-jobs.
-
-
-@dataclass(frozen=True)
-class Flags:
-    """The options of `flask queue work`."""
-
-    queues: list[str] = field(default_factory=list)
-    sleep: float = 1
-    max_time: float = math.inf
-    max_jobs: float = math.inf
-    memory: int | None = None  # bytes
-    stop_when_empty: bool = False
-    processes: int = 1
-    threads: int = 1
 
 
 class Supervisor:
@@ -54,9 +36,6 @@ class Supervisor:
         self._app, self._driver = setup.runtime.app, setup.connection.driver
         # A signal handler may put things in this kind of queue.
         self._inbox: SimpleQueue[LaneReport | None] = SimpleQueue()
-        self._claims = Claims(flags.queues)
-        self._numbers = count()
-        self._jobs_left = flags.max_jobs
         self._stop_at = time.monotonic() + flags.max_time
         self._stopping = ""  # the reason
         self._retirement: Retirement | None = None
@@ -65,14 +44,22 @@ class Supervisor:
         self._outage = False
         self._trying_since: float | None = None  # while a step lasts, or fails again and again
         self._signals = StopSignals(self._on_signal)
-        self._starts = Starts(setup.runtime.settings.retry_after, flags.processes)
-        self._pool = Pool(
-            launch, self._starts, flags.processes, flags.threads, flags.memory, self._inbox.put
-        )
+        children = flags.processes.most * (2 if flags.tasks else 1)
+        self._starts = Starts(setup.runtime.settings.retry_after, children)
+        self._pool = Pool(launch, self._starts, flags, self._inbox.put)
         self._background = Background(
             setup, flags.queues, self._pool, output, self._wake, self._describe
         )
         self._unsettled = Unsettled(setup, self._background.account)
+        self._feeder = Feeder(
+            setup,
+            flags,
+            self._pool,
+            self._background,
+            self._unsettled,
+            is_stopping=lambda: bool(self._stopping),
+            brings_restart=self._hear,
+        )
 
     def run(self) -> None:
         self._signals.listen()
@@ -179,91 +166,44 @@ class Supervisor:
             return
 
     def _take(self, report: LaneReport) -> None:
-        if report.lost:
-            self._unsettled.losses += report.lost
-            self._claims.size = 1
-            self._jobs_left += sum(isinstance(loss.cause, Returned) for loss in report.lost)
-        if report.ended:
-            self._claims.learn(report.ended)
-            self._unsettled.ended += report.ended
-            self._jobs_left += sum(isinstance(end.outcome, _UNRUN) for _, end in report.ended)
-        if report.free:
-            report.lane.token = None
-        elif report.lane.current:
+        report.lane.take(report)
+        self._feeder.learn(report)
+        self._unsettled.losses += report.lost
+        self._unsettled.ended += report.ended
+        if report.has_news and not report.free and 0 < report.lane.load <= MOST_SHOWN:
             self._background.show_soon()
 
     def _feed(self) -> float:
+        feeder, sleep = self._feeder, self._flags.sleep
         is_closed = bool(self._stopping) or bool(self._retirement and self._retirement.is_pausing())
-        self._feed_hooks()
-        self._feed_suspects()
+        if self._unsettled.hooks:
+            cannot_start = bool(self._starts.problem)
+            feeder.feed_hooks(is_urgent=self._signals.are_urgent, cannot_start=cannot_start)
         self._pool.clear_away()
-        if self._unsettled.hooks or not is_closed:
-            self._pool.fill(suspects=len(self._unsettled.suspects))
-        if self._jobs_left <= 0 and not (self._pool.busy or self._unsettled.suspects):
+        feeder.feed_suspects()
+        if self._unsettled.hooks or self._unsettled.suspects or not is_closed:
+            self._pool.fill()
+        if feeder.jobs_left <= 0 and not (self._pool.busy or self._unsettled.suspects):
             self._stop("it has run its number of jobs")
-        if is_closed or self._stopping or self._jobs_left <= 0:
-            return self._flags.sleep
+        if is_closed or self._stopping or feeder.jobs_left <= 0:
+            return sleep
         if not self._has_announced:
             self._announce_when_ready()
-        lanes = self._pool.free_lanes(self._unsettled.suspects)
-        if not lanes:
+        wait = self._feed_claims()
+        return min(wait, feeder.scale())
+
+    def _feed_claims(self) -> float:
+        if not self._feeder.has_room:
             if not self._pool.can_run_jobs:
-                self._hear(self._read_control())  # A restart may be just what it needs.
+                self._hear(self._feeder.read_control())  # A restart may be just what it needs.
             return self._flags.sleep
         if not self._has_announced:
             return 0.01
         if not self._background.may_claim:
             self._driver.now()  # This raises if an outage is the reason.
             return min(self._flags.sleep, 0.1)
-        return self._feed_claims(lanes)
-
-    def _feed_claims(self, lanes: list[Lane]) -> float:
-        if (queue := self._claims.take_hint()) and self._claim(queue, 1, lanes[-1]):
-            return 0
-        wait = 0.0  # If what the last poll found runs out, the next one is due at once.
-        if self._claims.needs_poll(self._read_control):
-            if (waits := self._poll()) is None:
-                return 0
-            wait = min([self._flags.sleep, *waits.values()])
-            if wait <= 0:
-                wait = 0.01  # If a lane stays free, another worker was quicker or holds the rows.
-            elif self._flags.stop_when_empty:
-                return self._stop_if_empty()
-        while lanes and self._jobs_left > 0 and not self._stopping:
-            if (queue := self._claims.choose()) is None:
-                return wait
-            if self._claim(queue, self._claims.size, lanes[-1]):
-                lanes.pop()
-            else:
-                self._claims.found_empty(queue)
-        return self._flags.sleep
-
-    def _feed_hooks(self) -> None:
-        """A `failed()` call goes to the lane that holds the exception, if that still lives."""
-        for hook in list(self._unsettled.hooks):
-            if self._signals.are_urgent or worker_of(hook.token) != self._background.id:
-                self._unsettled.ended.append((hook, RETURNED))
-            elif lane := self._pool.lane_for_hook(hook.token):
-                lane.give([hook])
-            elif self._starts.problem:
-                self._unsettled.ended.append((hook, RETURNED))
-            else:
-                continue
-            self._unsettled.hooks.remove(hook)
-
-    def _feed_suspects(self) -> None:
-        """A job that may have crashed a process with threads gets a process to itself."""
-        for job in list(self._unsettled.suspects):
-            if self._stopping or worker_of(job.token) != self._background.id:
-                self._unsettled.ended.append((job, RETURNED))
-            elif lane := self._pool.isolated_lane():
-                lane.give([job])
-            else:
-                return
-            self._unsettled.suspects.remove(job)
-
-    def _read_control(self) -> Control:
-        return self._driver.get(CONTROL, Control) or Control()
+        wait = self._feeder.feed()
+        return self._stop_if_empty() if wait is None else wait
 
     def _hear(self, control: Control) -> bool:
         """True if a restart has been asked for since the last look."""
@@ -272,42 +212,16 @@ class Supervisor:
             self._retire("a restart was asked for")
         return is_new
 
-    def _poll(self) -> dict[str, float] | None:
-        """None if it has brought a restart."""
-        poll = self._driver.poll()
-        control = Control.read(poll.control)
-        return None if self._hear(control) else self._claims.waits(poll, control)
-
-    def _claim(self, queue: str, size: int, lane: Lane) -> bool:
-        token = str(Token(self._background.id, lane.name, str(next(self._numbers))))
-        jobs = self._driver.claim(queue, int(min(size, self._jobs_left)), token)
-        jobs, returned = self._claims.split_off_solo(jobs)
-        if self._stopping:  # The signal came during the claim.
-            jobs, returned = [], [(job, RETURNED) for job in jobs] + returned
-        self._unsettled.ended += returned
-        if not jobs:
-            return False
-        if is_solo := jobs[0].read_status().solo:
-            self._unsettled.settle()  # If the worker dies now, this must be all that the lane held.
-        self._jobs_left -= len(jobs)
-        if is_solo and self._flags.threads > 1:
-            self._unsettled.suspects += jobs
-            self._inbox.put(None)
-        else:
-            lane.give(jobs)
-        return True
-
     def _stop_if_empty(self) -> float:
         if self._pool.busy or self._unsettled or self._background.expects_work():
             return min(self._flags.sleep, 0.2)
-        waits = self._poll()
+        waits = self._feeder.poll()
         if waits is not None and all(wait > 0 for wait in waits.values()):
             self._stop("the queue is empty")
         return 0
 
     def _recover(self) -> None:
-        tokens = {lane.token for lane in self._pool.lanes}
-        self._unsettled.find_strays(self._background.id, tokens)
+        self._unsettled.find_strays(self._background.id, self._pool.tokens)
         self._unsettled.settle()
         self._outage = False
         log.warning("The store is back.")
@@ -320,7 +234,7 @@ class Supervisor:
         self._retirement = Retirement(reason, self._pool)
 
     def _wake(self, queue: str) -> None:
-        self._claims.hint(queue)
+        self._feeder.claims.hint(queue)
         if self._inbox.empty():
             self._inbox.put(None)
 
