@@ -47,7 +47,7 @@ from ..rules.unique import is_superseded, may_wait_longer, release_unique_lock
 from .awaiting import resolve
 from .committing import LoggedCommits
 from .context import JobContext, Stage
-from .interrupting import Interrupter, stop_if_interrupted
+from .interrupting import Interrupter
 from .pooling import give_back_connections
 from .reporting import announce_outcome
 from .retries import Facts, decide_retry, error_behind, has_expired, is_past_deadline
@@ -212,7 +212,8 @@ class Attempt(JobContext):
 
     def enter_handle(self) -> None:
         if (interrupter := self.interrupter) and not interrupter.is_over:
-            stop_if_interrupted()
+            if interrupter.cause:
+                raise interrupter.cause
             interrupter.is_exposed = True
         if self.payload.unique and self.options.unique_until == "processing":
             self.commit()  # On SQLite, the store could not write past a middleware's own writes.
@@ -239,7 +240,8 @@ class Attempt(JobContext):
     def commit_ending(self, outcome: Committable) -> None:
         if interrupter := self.interrupter:
             interrupter.is_exposed = False
-            stop_if_interrupted()
+            if interrupter.cause and not interrupter.is_over:
+                raise interrupter.cause
         if self._commits or self.runtime.session():
             self._has_receipt = self.commits.commit_ending(outcome)
         self.ended_as = outcome
@@ -300,7 +302,7 @@ class Attempt(JobContext):
                 with self._carried_context():
                     return self._perform()
             finally:
-                if interrupter:
+                if interrupter and not interrupter.is_over:
                     interrupter.close()
         except BaseException as error:
             with suppress(Exception):  # A broken connection must not hide the error.

@@ -28,6 +28,7 @@ _TICK_EVERY = 0.05
 _RING_WITHIN = 0.02  # seconds in which endings gather, to be settled together
 _STALL = 0.5  # seconds; a job that blocks the loop for so long may make others miss their deadlines
 _MOST_ERRORS = 10_000
+_COLLECT_AFTER = 20_000  # new objects; most then go with their job before any collection
 
 
 class TaskLoop:
@@ -51,6 +52,7 @@ class TaskLoop:
     def run(self) -> None:
         share_databases()
         gc.freeze()  # Thousands of jobs cause many collections, which need not look at the app.
+        gc.set_threshold(max(gc.get_threshold()[0], _COLLECT_AFTER))
         asyncio.set_event_loop(self._loop)
         self._loop.add_reader(self._journal.socket, self._receive)
         with suppress(ConnectionError), self._journal.socket:

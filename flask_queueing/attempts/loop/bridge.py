@@ -16,6 +16,8 @@ from greenlet import getcurrent, greenlet  # type: ignore[import-untyped, unused
 
 T = TypeVar("T")
 
+_MOST_IDLE = 2000
+
 
 class Guest:
     """One job on a shared loop. A subclass hears when any of its tasks runs."""
@@ -35,7 +37,33 @@ class Guest:
 
 
 class _Bridge(greenlet):  # type: ignore[misc, unused-ignore]
-    guest: Guest
+    """Runs one function after another, because a new greenlet costs as much as a tiny job."""
+
+    idle: "list[_Bridge]" = []
+
+    guest: Guest | None = None
+    function: Callable[[], Any] | None = None  # until it has ended
+    result: Any = None
+    error: BaseException | None = None
+
+    def run(self, *_: object) -> None:
+        loop_side: Any = self.parent
+        while self.function:
+            try:
+                self.result = self.function()
+            except BaseException as error:
+                self.error = error
+            self.function = None
+            loop_side.switch()
+
+    def finish(self) -> Any:
+        result, error = self.result, self.error
+        self.guest = self.result = self.error = self.gr_context = None
+        if len(self.idle) < _MOST_IDLE:
+            self.idle.append(self)
+        if error is not None:
+            raise error
+        return result
 
 
 current_guest: ContextVar[Guest | None] = ContextVar("flask_queueing.guest", default=None)
@@ -49,25 +77,25 @@ def can_wait() -> bool:
 @types.coroutine
 def call(guest: Guest, function: Callable[[], T]) -> Generator[Any, None, T]:
     """Await a plain function."""
-    bridge: Any = _Bridge(function)
-    bridge.guest, bridge.gr_context = guest, getcurrent().gr_context
+    bridge: Any = None
     thrown: BaseException | None = None
     while True:
         while guest.pause and guest.pause[0] is not bridge:
             try:
                 yield from asyncio.shield(guest.pause[1])
             except asyncio.CancelledError as error:
+                if bridge is None:
+                    raise
                 thrown = error
-        has_started = bool(bridge)
-        if thrown and not has_started:
-            raise thrown
+        if bridge is None:
+            bridge = _Bridge.idle.pop() if _Bridge.idle else _Bridge()
+            bridge.guest, bridge.function = guest, function
+            bridge.gr_context = getcurrent().gr_context
         guest.before_step()
-        try:
-            awaited = bridge.switch(thrown) if has_started else bridge.switch()
-        finally:
-            guest.after_step()
-        if bridge.dead:
-            return awaited  # type: ignore[no-any-return]
+        awaited = bridge.switch(thrown)
+        guest.after_step()
+        if bridge.function is None:
+            return bridge.finish()  # type: ignore[no-any-return]
         try:
             thrown = yield awaited
         except BaseException as error:
