@@ -14,7 +14,7 @@ _PING_AFTER = 0.02  # seconds in the pool; no server restarts in less
 _RETURNED_AT = "flask_queueing.returned_at"
 
 
-def replace_stale_connections(engine: sa.Engine) -> None:
+def prepare_for_jobs(engine: sa.Engine) -> None:
     """Get one of the app's engines ready for a process that only runs jobs."""
     if engine.name != "sqlite":
         _test_before_use(engine)
@@ -55,14 +55,14 @@ def give_back_connections(session: Session) -> None:
 
     A job may then wait for a long time without holding one of the pool's few connections.
     """
-    if any(map(_needs_its_snapshot, transaction.connections_of(session))):
+    if any(map(needs_its_snapshot, transaction.connections_of(session))):
         return
     models = list(session.identity_map.values())
     session.reset()
     session.add_all(models)
 
 
-def _needs_its_snapshot(connection: sa.Connection) -> bool:
+def needs_its_snapshot(connection: sa.Connection) -> bool:
     """Whether the app has asked for reads that agree with each other through a transaction."""
     if connection.dialect.name == "sqlite":
         raw: Any = connection.connection.dbapi_connection

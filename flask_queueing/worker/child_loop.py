@@ -8,7 +8,7 @@ from contextvars import Context
 
 from ..attempts.attempt import Attempt, ClaimCache, Setup
 from ..attempts.interrupting import Interrupter, allow_interruptions
-from ..attempts.pooling import replace_stale_connections
+from ..attempts.pooling import prepare_for_jobs
 from ..format.outcomes import Done, Ending, Failed
 from .inheritance import leave_stopping_to_the_supervisor
 from .journal import Journal
@@ -29,7 +29,7 @@ def serve(setup: Setup, channels: list[tuple[int, int]]) -> None:
     database = runtime.database
     engines = [database.engine, *database.other_engines] if database else []
     for engine in engines:
-        replace_stale_connections(engine)
+        prepare_for_jobs(engine)
     allow_interruptions(engines, runs_tasks=page is not None)
     state = ProcessState()
     runtime.services = LastingServices(runtime.registered.factories, state)

@@ -203,7 +203,8 @@ class Feeder:
         token = str(Token(self._background.id, process, str(next(self._numbers))))
         jobs = self._driver.claim(queue, size, token)
         self.jobs_left -= len(jobs)
-        if self._is_stopping():  # The signal came during the claim.
+        # A signal, or on SQLite a `pause` or a `cancel`, may have come during the claim.
+        if self._is_stopping() or (jobs and not self._background.may_claim):
             self._unsettled.ended += [(job, RETURNED) for job in jobs]
             return []
         return jobs

@@ -9,6 +9,7 @@ from contextlib import suppress
 from contextvars import Context
 from functools import partial
 
+from ..app.transaction import keep_transactions_apart
 from ..attempts.attempt import Attempt, ClaimCache, Setup
 from ..attempts.awaiting import is_async, new_loop
 from ..attempts.interrupting import Interrupter
@@ -98,6 +99,7 @@ class TaskLoop:
             return
         guest = _Job(attempt, attempt.interrupter, number, self._page, self._excuse_others)
         bridge.current_guest.set(guest)
+        keep_transactions_apart()  # A dispatch must not follow a neighbour's transaction.
         ending = await bridge.call(guest, attempt.run)
         guest.leave()
         if self._journal.is_in_a_forked_copy:  # The job forked, and its copy has come back here.

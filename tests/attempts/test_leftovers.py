@@ -8,7 +8,7 @@ import sqlalchemy as sa
 
 from flask_queueing import Job
 from flask_queueing.attempts.attempt import Attempt
-from flask_queueing.attempts.pooling import replace_stale_connections
+from flask_queueing.attempts.pooling import prepare_for_jobs
 from tests.support.site import (
     Order,
     add_order,
@@ -103,7 +103,7 @@ def test_a_connection_that_died_in_the_pool_costs_no_try(site):
         def handle(self):
             add_order(note="written")
 
-    replace_stale_connections(db.engine)
+    prepare_for_jobs(db.engine)
     Write().dispatch()
     pooled = own_connection_id()
     db.session.close()

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import sqlalchemy as sa
 
-from flask_queueing.attempts.pooling import replace_stale_connections
+from flask_queueing.attempts.pooling import prepare_for_jobs
 from flask_queueing.drivers.sql.stores import on_kept_connection
 from flask_queueing.monitoring.history import History
 from flask_queueing.monitoring.series import SPANS, TOTAL
@@ -125,7 +125,7 @@ def test_a_child_leaves_nothing_on_a_poolers_connection(open_site, store, pgboun
     url = pgbouncer.in_front_of(store.database_url)
     site = open_site(url)
     db.create_all()
-    replace_stale_connections(site.engine)
+    prepare_for_jobs(site.engine)
     for _ in range(10):  # psycopg would prepare a statement at its fifth run.
         Say().dispatch()
 
@@ -140,7 +140,7 @@ def test_a_shared_connection_goes_back_to_the_job_as_the_app_set_it_up(open_site
     options = {"options": "-c tcp_keepalives_idle=77", "prepare_threshold": 0}
     site = open_site(isolation_level="SERIALIZABLE", connect_args=options)
     db.create_all()
-    replace_stale_connections(site.engine)
+    prepare_for_jobs(site.engine)
 
     def describe(connection):
         settings = "current_setting('transaction_isolation'), current_setting('lock_timeout')"

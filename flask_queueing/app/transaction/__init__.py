@@ -6,6 +6,7 @@ from .followed import (
     Deferred,
     Followed,
     GoesAhead,
+    keep_transactions_apart,
     open_in_this_thread,
 )
 from .sessions import (
@@ -40,6 +41,7 @@ __all__ = [
     "has_work",
     "holds_sqlite_snapshot",
     "is_in_sqlite_transaction",
+    "keep_transactions_apart",
     "open_in_this_thread",
     "session_on",
     "watch_engine",

@@ -4,6 +4,7 @@ import logging
 import threading
 import weakref
 from abc import ABC, abstractmethod
+from contextvars import ContextVar
 from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Any, Protocol
@@ -76,10 +77,17 @@ class _Thread(threading.local):
 
 
 _thread = _Thread()
+# Where many jobs share a thread, each has an object of its own in place of the one above.
+_kept_apart: ContextVar[_Thread] = ContextVar("flask_queueing.transactions")
+
+
+def keep_transactions_apart() -> None:
+    """From now on, this context and the others on its thread do not see each other's."""
+    _kept_apart.set(_Thread())
 
 
 def open_in_this_thread() -> "list[Followed]":
-    found = [reference() for reference in list(_thread.transactions)]
+    found = [reference() for reference in list(_kept_apart.get(_thread).transactions)]
     return [transaction for transaction in found if transaction is not None]
 
 
@@ -92,7 +100,7 @@ class Followed(ABC):
         self._handler: CommitHandler | None = None
         self._depth = 0  # It goes up and down with the savepoints.
         self._waiting: list[_Waiting] = []
-        self._neighbours = _thread.transactions
+        self._neighbours = _kept_apart.get(_thread).transactions
         self._neighbours.add(weakref.ref(self, self._neighbours.discard))
 
     @abstractmethod

@@ -12,7 +12,7 @@ from sqlalchemy.orm import SessionTransaction, SessionTransactionOrigin
 from ...app import transaction
 from ...format.notices import InLine, Notice
 from ..interrupting import Interrupter
-from ..pooling import _needs_its_snapshot
+from ..pooling import needs_its_snapshot
 from .bridge import Guest
 from .lines import Line
 
@@ -28,7 +28,6 @@ class Borrower(Guest):
     def __init__(self, interrupter: Interrupter, tell: Callable[[Notice], None]) -> None:
         self._interrupter, self._tell = interrupter, tell
         self.giving_back = threading.RLock()
-        self.transactions: set[Any] = set()  # for `transaction.open_in_this_thread`
         self._locking: set[sa.Connection] = set()
         self._checked_out: list[weakref.ref[sa.PoolProxiedConnection]] = []
         self._results: list[sa.CursorResult[Any]] = []
@@ -92,7 +91,7 @@ class Borrower(Guest):
             return False
         if session.in_nested_transaction() or not self._locking.isdisjoint(connections):
             return False
-        return not any(each.invalidated or _needs_its_snapshot(each) for each in connections)
+        return not any(each.invalidated or needs_its_snapshot(each) for each in connections)
 
 
 def _start_afresh(followed: transaction.FollowedSession) -> None:

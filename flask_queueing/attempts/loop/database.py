@@ -12,7 +12,6 @@ ever go on. There are three such things, and for each the job waits without bloc
 
 import asyncio
 import re
-import threading
 import time
 from collections import defaultdict
 from collections.abc import Callable
@@ -24,7 +23,6 @@ from weakref import WeakKeyDictionary
 import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
-from ...app.transaction import followed
 from ...drivers.sql.dialects.sqlite import Sqlite
 from . import bridge
 from .borrower import Borrower
@@ -49,19 +47,6 @@ def share_databases() -> None:
         sa.event.listen(sa.Engine, method, partial(_execute_aside, method))
     for event in ("do_orm_execute", "before_flush", "before_commit"):
         sa.event.listen(Session, event, _note_thread)
-    vars(followed)["_thread"] = _TransactionsOfEachJob()
-
-
-class _TransactionsOfEachJob(threading.local):
-    """A dispatch looks for its caller's open transactions, and must not find a neighbour's."""
-
-    def __init__(self) -> None:
-        self._outside_jobs: set[Any] = set()
-
-    @property
-    def transactions(self) -> set[Any]:
-        job = _current_job()
-        return job.transactions if job and bridge.can_wait() else self._outside_jobs
 
 
 def _wrap(cls: type, name: str, around: Callable[..., Any]) -> None:
