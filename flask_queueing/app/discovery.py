@@ -57,6 +57,10 @@ class LateDiscovery:
             return  # It may need the very module that is being imported, and gets another chance.
         self._blueprints_searched = count
 
+    def stop_watching(self) -> None:
+        """A worker's child has loaded the whole app, so its jobs need not pay for a look."""
+        appcontext_pushed.disconnect(self._on_app_context, self._app)
+
     def _on_app_context(self, app: Flask, **_: object) -> None:
         is_done = self._blueprints_searched == len(app.blueprints)
         if is_done or self._has_failed or Origin.here().is_import:

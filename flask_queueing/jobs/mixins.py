@@ -6,10 +6,10 @@ In `class Charge(Job, Payments)`, Python would find the defaults of `Job` before
 
 import inspect
 from collections.abc import Callable, Iterable
+from functools import lru_cache
 from typing import Any, Generic, TypeVar, cast
 
 T = TypeVar("T")
-_UNSET = object()
 
 
 class _Default:
@@ -18,12 +18,17 @@ class _Default:
     def __init__(self, owner: type[Any], name: str) -> None:
         self._owner, self._name = owner, name
         self.value = vars(owner)[name]
+        self._is_method = inspect.isfunction(self.value)
 
     def __get__(self, instance: Any, cls: type) -> Any:
-        later_bases = super(self._owner, cls if instance is None else instance)
-        if (found := getattr(later_bases, self._name, _UNSET)) is not _UNSET:
-            return found
-        return self.value.__get__(instance, cls) if inspect.isfunction(self.value) else self.value
+        if _is_in_a_later_base(cls, self._owner, self._name):
+            return getattr(super(self._owner, cls if instance is None else instance), self._name)
+        return self.value.__get__(instance, cls) if self._is_method else self.value
+
+
+@lru_cache(maxsize=10_000)  # Every attempt asks this.
+def _is_in_a_later_base(cls: type, owner: type, name: str) -> bool:
+    return hasattr(super(owner, cls), name)
 
 
 def give_way_to_mixins(owner: type, names: Iterable[str]) -> None:

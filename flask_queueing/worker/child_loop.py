@@ -31,24 +31,29 @@ def serve(setup: Setup, channels: list[tuple[int, int]]) -> None:
     for engine in engines:
         prepare_for_jobs(engine)
     allow_interruptions(engines, runs_tasks=page is not None)
+    if discovery := runtime.subscriptions.late_discovery:
+        discovery.stop_watching()
+    orders = Orders()  # This changes the environment, so it comes before the state is noted.
     state = ProcessState()
     runtime.services = LastingServices(runtime.registered.factories, state)
     LastingImports(state).install()
     journals = [Journal(*ends) for ends in channels]
     if page:
         tasks = TaskLoop(setup, state, journals[0], page)
-        Orders(tasks.attempts).start()
+        orders.start(tasks.attempts)
         run_or_exit("event loop", tasks.run)
     else:
-        _serve_on_threads(setup, state, journals)
+        _serve_on_threads(setup, state, journals, orders)
 
 
-def _serve_on_threads(setup: Setup, state: ProcessState, journals: list[Journal]) -> None:
+def _serve_on_threads(
+    setup: Setup, state: ProcessState, journals: list[Journal], orders: Orders
+) -> None:
     first, *others = loops = [
         ChildLoop(setup, state, journal, on_main_thread=index == 0)
         for index, journal in enumerate(journals)
     ]
-    Orders(lambda: filter(None, [loop.attempt for loop in loops])).start()
+    orders.start(lambda: filter(None, [loop.attempt for loop in loops]))
     for loop in others:
         start_thread("lane", loop.run)
     run_or_exit("lane", first.run)

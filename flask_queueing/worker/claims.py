@@ -9,7 +9,7 @@ from ..format.presence import Control
 from ..format.stored import StoredJob
 from .turns import Priorities, Turns
 
-_WORK_PER_CLAIM = 0.008  # seconds
+_WORK_PER_CLAIM = 0.015  # seconds
 _MOST = 500
 _FLOOD = 100  # jobs in one claim
 _POLL_LASTS = 0.03  # seconds

@@ -24,14 +24,15 @@ _MOST_FRAMES = 30
 class Orders:
     """It runs on a real thread, so it is heard even while a job blocks gevent or the event loop."""
 
-    def __init__(self, running: Callable[[], Iterable[Attempt]]) -> None:
-        self._running = running
+    def __init__(self) -> None:
+        self._running: Callable[[], Iterable[Attempt]] = list
         self._pipe = int(os.environ.pop(ORDERS))
         os.set_inheritable(self._pipe, False)
         self._partial_line = b""
         self._undelivered: list[Interrupter] = []
 
-    def start(self) -> None:
+    def start(self, running: Callable[[], Iterable[Attempt]]) -> None:
+        self._running = running
         unpatched.start_thread(run_or_exit, ("order taker", self._serve))
 
     def _serve(self) -> None:

@@ -9,7 +9,7 @@ from flask_queueing import Queueing
 def create_app(**settings):
     app = Flask(__name__)
     app.config.from_prefixed_env("APP")
-    app.config.update(settings)
+    app.config.update(settings, QUEUE_DISCOVER=())
     Queueing(app, SQLAlchemy(app))
 
     from flask_mail import Mail

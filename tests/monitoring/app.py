@@ -9,6 +9,7 @@ from tests.support.site import db
 
 app = Flask(__name__)
 app.config.from_prefixed_env()
+app.config["QUEUE_DISCOVER"] = ()  # Or it would take the package `tests.jobs` for its own.
 db.init_app(app)
 queue = Queueing(app, db)
 

@@ -10,10 +10,14 @@ import socket
 import sys
 from pathlib import Path
 
+from flask_queueing.worker.protocol import ORDERS
+
 from .jobs import Quick
 from .parts import lab_file
 
 TENANT = contextvars.ContextVar("tenant", default=None)
+
+NOTED = ("SET_BY", ORDERS)  # The second is the worker's own, and no job should ever see it.
 
 
 class Client:
@@ -64,4 +68,4 @@ class Looking(Quick):
             "timeout": socket.getdefaulttimeout(),
             "stdout": sys.stdout is sys.__stdout__,
         }
-        self.note("saw", state=state, set=sorted(n for n in os.environ if n.startswith("SET_BY")))
+        self.note("saw", state=state, set=sorted(n for n in os.environ if n.startswith(NOTED)))
