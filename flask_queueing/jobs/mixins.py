@@ -15,8 +15,9 @@ T = TypeVar("T")
 class _Default:
     """A class attribute that applies only if no later base has one of the same name."""
 
-    def __init__(self, owner: type[Any], name: str) -> None:
-        self._owner, self._name = owner, name
+    def __init__(self, owner: type, name: str) -> None:
+        self._owner: Any = owner
+        self._name = name
         self.value = vars(owner)[name]
         self._is_method = inspect.isfunction(self.value)
 
