@@ -156,14 +156,6 @@ def store_failed(count):
             settle(driver, [(job, outcome) for job in jobs])
 
 
-def vacuum():
-    """What PostgreSQL does by itself within minutes of so many changes."""
-    if db.engine.name == "postgresql":
-        with db.engine.connect().execution_options(isolation_level="AUTOCOMMIT") as connection:
-            connection.exec_driver_sql("VACUUM ANALYZE")
-            connection.exec_driver_sql("CHECKPOINT")
-
-
 def first_id(state, offset=0):
     ids, _ = current_runtime().driver().browse(state, offset, 1)
     return next(iter(ids), None)

@@ -46,8 +46,6 @@ def time_drain(store, numbers, crowd=0, kind=None):
     with new_rig(store) as rig:
         if crowd:
             rig.call(f"store_{kind}", crowd)
-        if kind == "failed":  # Such a crowd builds up over months, not in a minute as here.
-            rig.call("vacuum")
         rig.call("dispatch_many", numbers)
         with rig.worker():
             return {"rate": rig.drain_rate(numbers)}

@@ -15,6 +15,7 @@ from ...support.chunks import chunks
 from ..base import ENDED, KEPT, Driver, FairKeys, Poll, Risk, Transaction
 from ..lines import CLAIM_PATIENCE, PAGE_PATIENCE
 from . import once
+from .bookmarks import FRONT, Bookmarks, Position
 from .dialects.sqlite import switch_to_wal
 from .home import Home, HomeFinder
 from .line_statements import range_of
@@ -57,6 +58,7 @@ class SqlDriver(Driver):
         self._finder = HomeFinder(self.link, tables.jobs.schema)
         self._found: tuple[Home, Statements] | None = None
         self._ranked_queues: set[str] = set()  # where the last claim left jobs in lines
+        self._bookmarks = Bookmarks(lambda: self.link.run(self._dead_rows_and_clock))
         self._needs_wal = engine.name == "sqlite" and not self.link.in_memory
         if self._needs_wal and expects_jobs:
             sa.event.listen(engine, "connect", lambda raw, _: switch_to_wal(raw, patience=5))
@@ -86,9 +88,11 @@ class SqlDriver(Driver):
         return self._use(lambda session: session.add_record(key, encode(value), ttl), within=within)
 
     def poll(self) -> Poll:
-        rows = self._select(self._sql().poll, planned=True)
+        sql, bookmarks = self._sql(), self._bookmarks.positions()
+        poll = sql.poll_from_bookmarks if bookmarks else sql.poll
+        rows = self._select(poll, {"bookmarks": bookmarks} if bookmarks else None, planned=True)
         waits: dict[str, float] = {}
-        for queue, wait, _ in rows:
+        for queue, wait, _ in reversed(rows):  # The statement finds the queues last to first.
             if queue is not None:
                 waits[queue] = min(wait, waits.get(queue, wait))
         return Poll(waits, next((control for queue, _, control in rows if queue is None), None))
@@ -122,10 +126,21 @@ class SqlDriver(Driver):
         dialect = self.dialect
         atomic = not dialect.updates_return_rows or (dialect.plans_by_statistics and limit > 1)
 
-        def claim(connection: sa.Connection) -> list[StoredJob]:
-            return SqlSession(connection, self._sql(connection), dialect).claim(queue, limit, token)
+        def claim_from(start: Position) -> list[StoredJob]:
+            def claim(connection: sa.Connection) -> list[StoredJob]:
+                session = SqlSession(connection, self._sql(connection), dialect)
+                return session.claim(queue, limit, token, start)
 
-        return self.link.run(claim, atomic=atomic, repeatable=atomic)
+            return self.link.run(claim, atomic=atomic, repeatable=atomic)
+
+        if dialect.keeps_dead_rows:
+            return self._bookmarks.claim(queue, claim_from)
+        return claim_from(FRONT)
+
+    def _dead_rows_and_clock(self, connection: sa.Connection) -> tuple[int, float]:
+        sql = self._sql(connection)
+        clock = connection.execute(sql.now).scalar_one()
+        return self.dialect.dead_rows(connection, sql.tables.jobs), clock
 
     def claimed(self) -> dict[str, str]:
         return dict(self._select(self._sql().claimed, planned=True))

@@ -15,6 +15,7 @@ from ...format.stored import NewJob, StoredJob
 from ...support.chunks import chunks
 from ..base import KEPT, Change, Move
 from ..lines import PLAIN, line_of
+from .bookmarks import FRONT, Position
 from .bulk import AS_WRITTEN
 from .dialects import Dialect
 from .hints import leave_hint
@@ -71,8 +72,9 @@ class SqlSession:
                     )
         return found
 
-    def claim(self, queue: str, limit: int, token: str) -> list[StoredJob]:
+    def claim(self, queue: str, limit: int, token: str, start: Position) -> list[StoredJob]:
         sql, values = self._sql, {"from_queue": queue, "most": limit, "owner": token}
+        values |= {"start_due": start.due, "start_id": start.id} if start != FRONT else {}
         rows: Sequence[Any] = ()
         if self._dialect.updates_return_rows:
             rows = self._execute(sql.take_next_due if limit > 1 else sql.take_first, values).all()

@@ -4,10 +4,11 @@ import sqlalchemy as sa
 
 from ...format.presence import CONTROL
 from ..base import CLAIM_BYTES
+from .bookmarks import due_after_bookmark, from_start
 from .bulk import InsertArrays, Prepared, UpdateArrays, UpdateRows
 from .dialects import Dialect
 from .line_statements import LineStatements
-from .lowest import lowest
+from .lowest import highest, lowest
 from .tables import UNCLAIMED, WAITING, Tables
 
 
@@ -38,7 +39,7 @@ class Statements:
         first_due = (
             sa.select(j.id)
             .where(waiting, j.queue == sa.bindparam("from_queue"), j.due <= clock)
-            .where(~self.lines.is_ranked)
+            .where(~self.lines.is_ranked, from_start(jobs, dialect))
             .order_by(j.due, j.id)
             .with_for_update(skip_locked=True)
             .correlate(None)
@@ -95,13 +96,22 @@ class Statements:
 
         self.insert_once = insert_once(tables.once, dialect)
 
-        heads = [earliest_per_queue(jobs, state, dialect).c for state in UNCLAIMED]
-        no_value = sa.type_coerce(sa.null(), r.value.type)
-        self.poll = sa.union_all(
-            # This comes first, because PostgreSQL takes a union of two NULLs for text.
-            sa.select(sa.null(), sa.null(), r.value).where(r.name == CONTROL),
-            *(sa.select(head.queue, head.due - clock, no_value) for head in heads),
-        )
+        self.poll = _poll(tables, dialect)
+        self.poll_from_bookmarks = _poll(tables, dialect, bookmarked=WAITING)
+
+
+def _poll(tables: Tables, dialect: Dialect, bookmarked: str = "") -> sa.Executable:
+    r = tables.records.c
+    heads = [
+        earliest_per_queue(tables.jobs, state, dialect, from_bookmarks=state == bookmarked).c
+        for state in UNCLAIMED
+    ]
+    no_value = sa.type_coerce(sa.null(), r.value.type)
+    return sa.union_all(
+        # This comes first, because PostgreSQL takes a union of two NULLs for text.
+        sa.select(sa.null(), sa.null(), r.value).where(r.name == CONTROL),
+        *(sa.select(head.queue, head.due - dialect.clock, no_value) for head in heads),
+    )
 
 
 def insert_once(once: sa.Table, dialect: Dialect) -> sa.Insert:
@@ -109,18 +119,23 @@ def insert_once(once: sa.Table, dialect: Dialect) -> sa.Insert:
     return insert.execution_options(preserve_rowcount=True)
 
 
-def earliest_per_queue(jobs: sa.Table, state: str, dialect: Dialect) -> sa.Subquery:
+def earliest_per_queue(
+    jobs: sa.Table, state: str, dialect: Dialect, *, from_bookmarks: bool = False
+) -> sa.Subquery:
     """Each queue that has jobs in `state`, with the lowest `due`: a few index reads per queue."""
     j = jobs.c
     among = j.state == state
     if dialect.skips_through_indexes:
         earliest = sa.func.min(j.due).label("due")
         return sa.select(j.queue, earliest).where(among).group_by(j.state, j.queue).subquery()
-    first = sa.select(lowest(j.queue, dialect, among).scalar_subquery().label("queue"))
+    # The names are found backwards, because a queue's dead index entries are at its front.
+    first = sa.select(highest(j.queue, dialect, among).scalar_subquery().label("queue"))
     queues = first.cte(f"{state}_queues", recursive=True)
-    following = lowest(j.queue, dialect, among, j.queue > queues.c.queue)
+    following = highest(j.queue, dialect, among, j.queue < queues.c.queue)
     queues = queues.union_all(
         sa.select(following.correlate(queues).scalar_subquery()).where(queues.c.queue.is_not(None))
     )
     due = lowest(j.due, dialect, among, j.queue == queues.c.queue).scalar_subquery()
+    if from_bookmarks:
+        due = sa.func.coalesce(due_after_bookmark(jobs, dialect, state, queues.c.queue), due)
     return sa.select(queues.c.queue, due.label("due")).where(queues.c.queue.is_not(None)).subquery()

@@ -55,6 +55,7 @@ class Dialect(ABC):
     connect_args: dict[str, Any] = {}
     locks_rows = True
     plans_by_statistics = False
+    keeps_dead_rows = False  # A deleted row stays in the indexes for long. See `bookmarks.py`.
     skips_through_indexes = False  # GROUP BY reads one index entry per group
     has_own_clock = True
     has_arrays = False
@@ -122,6 +123,10 @@ class Dialect(ABC):
     def migrating(self, connection: sa.Connection) -> AbstractContextManager[object]:
         """Inside a transaction, wait until no other process is changing the tables."""
         return nullcontext()
+
+    def dead_rows(self, connection: sa.Connection, table: sa.Table) -> int:
+        """About how many deleted or replaced rows the table's indexes still hold."""
+        return 0
 
     # Schemas
 

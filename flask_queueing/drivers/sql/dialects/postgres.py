@@ -85,6 +85,7 @@ class Postgres(Dialect):
 
     clock = sa.literal_column("date_part('epoch', statement_timestamp())", sa.Double)
     plans_by_statistics = True
+    keeps_dead_rows = True
     has_arrays = True
     _insert = staticmethod(postgresql.insert)
 
@@ -171,6 +172,11 @@ class Postgres(Dialect):
         while not connection.scalar(sa.select(sa.func.pg_try_advisory_xact_lock(_MIGRATION_LOCK))):
             time.sleep(0.05)
         yield
+
+    def dead_rows(self, connection: sa.Connection, table: sa.Table) -> int:
+        name = connection.dialect.identifier_preparer.format_table(table)
+        count = sa.func.pg_stat_get_dead_tuples(sa.func.to_regclass(name))
+        return connection.scalar(sa.select(count)) or 0
 
     def outlook(self, connection: sa.Connection) -> Outlook:
         return Outlook(*connection.exec_driver_sql(_OUTLOOK).one())
