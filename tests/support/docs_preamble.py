@@ -62,6 +62,9 @@ class OrderPlaced(Event):
 def send_mail(*args, **kwargs): ...
 
 
+def charge_card(*args, **kwargs): ...
+
+
 with app.app_context():
     db.create_all()
     db.session.add(order := Order())
