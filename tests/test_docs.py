@@ -11,7 +11,7 @@ import pytest
 from tests.support.samples import run_page
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
 FENCED = re.compile(r"^( *)```(\w*)\n(.*?)^\1```$", re.MULTILINE | re.DOTALL)
 EXCERPT = re.compile(r"# (sample_app/\S+\.py)\n")
 
@@ -68,6 +68,28 @@ def test_excerpts_are_in_the_sample_app_word_for_word(page):
         lines, size = (ROOT / heading[1]).read_text().splitlines(True), excerpt.count("\n")
         windows = (dedent("".join(lines[at : at + size])) for at in range(len(lines)))
         assert excerpt in windows, f"{page.name}:{line} is not in {heading[1]}"
+
+
+def whole_files(page):
+    """Blocks marked `py` make an app of their own, so they cannot follow the preamble."""
+    return [block[3] for block in FENCED.finditer(page.read_text()) if block[2] == "py"]
+
+
+def test_the_readmes_app_runs_on_a_real_worker(tmp_path, queue_cli):
+    (source,) = whole_files(ROOT / "README.md")
+    (tmp_path / "app.py").write_text(source)
+    cli = queue_cli("app", cwd=tmp_path)
+    signup = cli.spawn("flask", "signup")
+    assert signup.wait() == 0, str(signup)
+
+    worker = cli.work(env={"PYTHONUNBUFFERED": "1"})
+    worker.wait_for_output("Welcome, user 1")
+    worker.wait_for_output("The trial is over, with 10 credits left")
+
+
+def test_the_readme_lists_every_page():
+    listed = {ROOT / link.partition("#")[0] for link in links(ROOT / "README.md")}
+    assert set(ROOT.glob("docs/*.md")) <= listed
 
 
 def test_every_block_of_the_tutorial_is_an_excerpt():
