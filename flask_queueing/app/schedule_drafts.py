@@ -7,7 +7,7 @@ from ..format.payload import FORMAT, Extras, Payload, encode_payload
 from ..format.plans import Plan
 from ..format.stored import NewJob
 from ..jobs.base import Job
-from ..jobs.flows import Flow, label_of
+from ..jobs.flows import Flow, title_for_people
 from ..jobs.options import Defaults
 from ..jobs.overrides import options_of
 from ..jobs.schedule import explaining_mistakes, for_many_runs
@@ -68,7 +68,7 @@ class ScheduleDraft(RemovalDraft):
     ) -> None:
         super().__init__(name)
         with for_many_runs():
-            self._label, self._job = label_of(job), draft(runtime, job)
+            self._label, self._job = title_for_people(job), draft(runtime, job)
         with explaining_mistakes(DispatchError, self._label):
             # A zone is stored by its name, so that has to be one which a worker can look up.
             cron, interval = cron and str(cron), every and units.positive_seconds(every)

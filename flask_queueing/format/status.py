@@ -1,6 +1,6 @@
 """What has happened to a job so far. It is stored beside the payload, and rewritten as it goes."""
 
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 import msgspec
 from msgspec import Struct
@@ -9,14 +9,15 @@ from msgspec.structs import replace
 from .failures import Failure
 
 
-class HistoryEntry(Struct, omit_defaults=True):
-    """One attempt that has ended."""
+class MayHaveFailed:
+    """Gives a class that has a `failure` its `error` and its `traceback`."""
 
-    number: int
-    started: float
-    seconds: float
-    outcome: str
-    failure: Failure | None = None
+    __slots__ = ()
+
+    if TYPE_CHECKING:
+
+        @property
+        def failure(self) -> Failure | None: ...
 
     @property
     def error(self) -> str | None:
@@ -25,6 +26,16 @@ class HistoryEntry(Struct, omit_defaults=True):
     @property
     def traceback(self) -> str | None:
         return self.failure.traceback if self.failure else None
+
+
+class HistoryEntry(Struct, MayHaveFailed, omit_defaults=True):
+    """One attempt that has ended."""
+
+    number: int
+    started: float
+    seconds: float
+    outcome: str
+    failure: Failure | None = None
 
 
 class Pause(Struct, omit_defaults=True, frozen=True):

@@ -70,10 +70,10 @@ class Batch(Flow):
         allow_failures: bool = False,
     ) -> None:
         super().__init__(jobs, then=then, catch=catch, finally_=finally_)
-        self._name, self._allow_failures = str(name or ""), bool(allow_failures)
+        self.name, self._allow_failures = str(name or ""), bool(allow_failures)
 
     def plan(self, flow_id: str, members: list[Plan], callbacks: dict[str, Plan]) -> Plan:
-        return BatchPlan(flow_id, self._name, members, self._allow_failures, **callbacks)
+        return BatchPlan(flow_id, self.name, members, self._allow_failures, **callbacks)
 
 
 def _passed_down(item: T, overrides: Mapping[str, Any]) -> T:
@@ -98,6 +98,11 @@ def connection_of(item: object) -> str | None:
     if len(names := set(map(connection_of, parts)) - {None}) > 1:
         raise DispatchError("The jobs of a chain or a batch must share one connection.")
     return next(iter(names), None)
+
+
+def title_for_people(item: object) -> str:
+    """Like `label_of`, but a batch goes by its name."""
+    return item.name if isinstance(item, Batch) and item.name else label_of(item)
 
 
 def label_of(item: object) -> str:

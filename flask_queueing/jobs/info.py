@@ -16,7 +16,7 @@ from ..format.payload import FORMAT, Payload, encode
 from ..format.plans import BatchRecord, ChainRecord
 from ..format.presence import ShownJob, WorkerInfo
 from ..format.readable import arguments_of, split_title
-from ..format.status import HistoryEntry
+from ..format.status import HistoryEntry, MayHaveFailed
 from ..format.stored import State, StoredJob
 from ..format.tokens import worker_of
 from ..support.text import duration, plural
@@ -83,7 +83,7 @@ class Administrator(Protocol):
     def retry_batch(self, batch_id: str) -> int: ...
 
 
-class JobInfo:
+class JobInfo(MayHaveFailed):
     """A job as it was when it was looked up."""
 
     def __init__(self, admin: Administrator, stored: StoredJob) -> None:
@@ -153,14 +153,6 @@ class JobInfo:
     @property
     def worker(self) -> str | None:
         return worker_of(self._stored.token) or None
-
-    @property
-    def error(self) -> str | None:
-        return str(self.failure) if self.failure else None
-
-    @property
-    def traceback(self) -> str | None:
-        return self.failure.traceback if self.failure else None
 
     @cached_property
     def progress(self) -> tuple[float, float] | None:

@@ -19,7 +19,7 @@ from ..support.ids import digest
 from ..support.origins import Origin
 from ..support.text import duration
 from .base import Dispatchable, Job
-from .flows import Flow, label_of
+from .flows import Flow, label_of, title_for_people
 from .names import refuse_displaced
 from .spec import spec_of
 
@@ -126,7 +126,7 @@ class Schedule(Timing):
     ) -> "Schedule":
         if not isinstance(job, Dispatchable):
             raise ConfigurationError(f"schedule() takes a job such as Report(), not {job!r}.")
-        label = name or label_of(job)
+        label = name or title_for_people(job)
         with explaining_mistakes(ConfigurationError, label), for_many_runs():
             timing = Timing.parse(cron, timezone, every)
             description = _describe(job, with_arguments=True)

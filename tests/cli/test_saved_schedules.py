@@ -1,3 +1,4 @@
+from flask_queueing import Batch
 from tests.support.site import Say, db
 
 pytest_plugins = ["tests.support.site_fixtures"]
@@ -16,3 +17,12 @@ def test_saved_schedules_are_listed_within_bounds_and_found_by_name(site, cli):
     assert "Only 50 of the saved schedules" in listing
     assert [each["name"] for each in cli.json("schedule", "report:59")] == ["report:59"]
     assert "No schedule's name starts with 'x'" in cli("schedule", "x")
+
+
+def test_a_scheduled_batch_is_listed_under_its_name(site, cli):
+    site.queue.schedule(Batch([Say()], name="Nightly import"), cron="@daily")
+    site.queue.save_schedule("weekly", Batch([Say()], name="Digests"), cron="@weekly")
+    db.session.commit()
+
+    assert "weekly (Digests)" in cli("schedule")
+    assert [each["name"] for each in cli.json("schedule", "Nightly")] == ["Nightly import"]
