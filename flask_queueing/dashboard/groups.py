@@ -1,15 +1,14 @@
 """Failed jobs, grouped by their class and the type of their error."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from dataclasses import dataclass
 from functools import cached_property
 
 from ..admin.admin import Admin
 from ..jobs.info import JobInfo
-from ..jobs.spec import specs
+from ..monitoring.class_names import defined_classes, long_name, shared_names
 from ..monitoring.series import TOTAL, Slice
 from ..rules.settling import FAILURE
-from ..support.naming import short_name
 
 _MOST_SORTED = 2000
 
@@ -27,7 +26,7 @@ class Group:
 
     @property
     def name(self) -> str:
-        return self.job_class.replace(":", ".") if self.shares_key else self.key.rpartition("|")[0]
+        return long_name(self.job_class) if self.shares_key else self.key.rpartition("|")[0]
 
     @property
     def error(self) -> str:
@@ -71,5 +70,4 @@ class Groups:
     def _shared_names(self) -> set[str]:
         """The metrics also know the classes that only the workers import."""
         ran = self._admin.driver.get(TOTAL, Slice) or {}
-        classes = {spec.name for spec in specs.values()} | {key.partition(" ")[2] for key in ran}
-        return {name for name, count in Counter(map(short_name, classes)).items() if count > 1}
+        return shared_names(defined_classes() | {key.partition(" ")[2] for key in ran})

@@ -217,14 +217,16 @@ class Driver(ABC):
     ) -> tuple[list[str], int]:
         """Look at a window of the jobs in a state; return the ids that fit, and the window's size.
 
+        The size is larger than the ids only under a label in Redis, which has to read each job of
+        the window to learn its queue, and whether one of RQ's tools has moved it.
         Jobs that are still to end come queue by queue, next first; the others, latest first.
         Under a label, they are in the order of their ids.
         `mark` is a position before the window and the id there, for a store that skips slowly.
         """
 
-    def glance(self, ids: Collection[str]) -> list[tuple[str, float]]:
+    def glance(self, ids: Collection[str]) -> dict[str, tuple[str, float]]:
         """The title and the `due` of each job that exists. A store can leave the payloads out."""
-        return [(job.title, job.due) for job in self.jobs(ids).values()]
+        return {job.id: (job.title, job.due) for job in self.jobs(ids).values()}
 
     def counts_quickly(self) -> bool:
         """Whether `counts` would take no more than some milliseconds now."""

@@ -37,8 +37,11 @@ class Backlog:
     def unserved(self) -> list[str]:
         return list(filter(self.is_unserved, self.oldest))
 
-    def oldest_by_job(self, queues: list[str], now: float) -> dict[str, float]:
-        """Like `oldest`, for the job classes that are near the front of these queues."""
+    def oldest_by_job(self, queues: list[str], now: float, shared: set[str]) -> dict[str, float]:
+        """Like `oldest`, for the job classes that are near the front of these queues.
+
+        They go by their short names, but by their full ones where the short one is `shared`.
+        """
         driver, oldest = self._admin.driver, dict[str, float]()
         queues = [queue for queue in queues if queue in self.oldest]
         ids = [
@@ -46,7 +49,13 @@ class Backlog:
             for queue in queues
             for job_id in driver.browse("queued", 0, _LOOK_AHEAD // len(queues) + 1, queue=queue)[0]
         ]
-        for title, due in driver.glance(ids):
-            name, _ = split_title(title)
+        found = driver.glance(ids)
+        names = {job_id: split_title(title)[0] for job_id, (title, _) in found.items()}
+        unclear = [job_id for job_id, name in names.items() if name in shared]
+        names = {job_id: name for job_id, name in names.items() if name not in shared}
+        if unclear:
+            names |= {job.id: job.read_payload().job for job in driver.jobs(unclear).values()}
+        for job_id, name in names.items():
+            _, due = found[job_id]
             oldest[name] = max(oldest.get(name, 0), now - due)
         return oldest

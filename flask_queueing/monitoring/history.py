@@ -7,7 +7,7 @@ from typing import NamedTuple, TypeVar
 import msgspec
 
 from ..drivers.base import Driver
-from ..support.naming import short_name
+from .class_names import defined_classes, is_called, name_of, shared_names
 from .series import TOTAL, Series, Slice, Span
 
 K = TypeVar("K")
@@ -17,7 +17,7 @@ _decode = msgspec.json.Decoder(Slice).decode
 
 class Source(NamedTuple):
     queue: str
-    job: str  # its short name
+    job: str
 
 
 class History:
@@ -31,14 +31,14 @@ class History:
             start: [
                 (source, series)
                 for source, series in _entries(stored.get(span.key(start)))
-                if queue in ("", source.queue) and job in ("", source.job)
+                if queue in ("", source.queue) and (not job or is_called(source.job, job))
             ]
             for start in span.starts(now)
         }
         sources = _sum_by(entry for entries in self._slices.values() for entry in entries)
         self.total = Series.sum(sources.values())
         self.by_queue = _sum_by((source.queue, series) for source, series in sources.items())
-        self.by_job = _sum_by((source.job, series) for source, series in sources.items())
+        self.by_class = _sum_by((source.job, series) for source, series in sources.items())
 
     def over_time(self) -> dict[int, Series]:
         """By the start of each slice, earliest first."""
@@ -49,14 +49,19 @@ class History:
 
 
 def totals(driver: Driver) -> dict[Source, Series]:
-    """Every attempt there has been."""
-    return _sum_by(_entries(driver.read([TOTAL]).get(TOTAL)))
+    """Every attempt there has been, under the name that people know its class by.
+
+    A class that has moved to another module keeps its name, and its figures run on.
+    """
+    entries = list(_entries(driver.read([TOTAL]).get(TOTAL)))
+    shared = shared_names(defined_classes() & {source.job for source, _ in entries})
+    return _sum_by((Source(queue, name_of(job, shared)), each) for (queue, job), each in entries)
 
 
 def _entries(raw: bytes | None) -> Iterable[tuple[Source, Series]]:
     for key, series in _decode(raw or b"{}").items():
         queue, _, job = key.partition(" ")
-        yield Source(queue, short_name(job)), series
+        yield Source(queue, job), series
 
 
 def _sum_by(entries: Iterable[tuple[K, Series]]) -> dict[K, Series]:

@@ -6,8 +6,10 @@ from functools import cached_property
 from ..admin.admin import Admin
 from ..drivers.base import FairKeys
 from ..format.stored import State
+from ..support.naming import short_name
 from ..support.text import plural
 from .backlog import Backlog
+from .class_names import defined_classes, is_called, long_name, name_of, shared_names
 from .counts import CachedCounts
 from .history import History
 from .series import Series, Span
@@ -98,12 +100,29 @@ class Overview:
     @cached_property
     def jobs(self) -> list[JobRow]:
         queues = [self._queue] if self._queue else [*self._backlog.oldest]
-        oldest = self._backlog.oldest_by_job(queues, self._now)
+        ran = self.history.by_class
+        chosen = {short_name(self.chosen_class)} if self.chosen_class else set()
+        may_be_shared = chosen | shared_names({*ran, *defined_classes()})
+        waiting = self._backlog.oldest_by_job(queues, self._now, may_be_shared)
+        identified = (job for job in waiting if short_name(job) in may_be_shared)
+        shared = chosen | shared_names({*ran, *identified})
+        attempts = {name_of(job, shared): series for job, series in ran.items()}
+        oldest = {
+            name_of(job, shared): seconds
+            for job, seconds in waiting.items()
+            if not self._job or is_called(job, self._job)
+        }
         return [
-            JobRow(name, self.history.by_job.get(name, Series()), oldest.get(name))
-            for name in sorted({*self.history.by_job, *oldest})
-            if self._job in ("", name)
+            JobRow(name, attempts.get(name, Series()), oldest.get(name))
+            for name in sorted({*attempts, *oldest})
         ]
+
+    @cached_property
+    def chosen_class(self) -> str:
+        """The class's full name, if `job` is a long one such as `crm.Sync`."""
+        known = {*self.history.by_class, *defined_classes()}
+        qualified = (job for job in known if long_name(job) != short_name(job))
+        return next((job for job in qualified if long_name(job) == self._job), "")
 
     @property
     def oldest(self) -> float | None:

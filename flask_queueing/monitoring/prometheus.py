@@ -12,8 +12,9 @@ from ..format.stored import State
 from ..support.extras import needs_extra
 from . import alerts
 from .backlog import Backlog
-from .history import totals
-from .series import BOUNDS, Histogram
+from .counts import counts_no_older_than
+from .history import Source, totals
+from .series import BOUNDS, Histogram, Series
 
 with needs_extra("prometheus"):
     from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
@@ -26,6 +27,7 @@ with needs_extra("prometheus"):
     from prometheus_client.registry import Collector
 
 _PREFIX = "flask_queue_"
+_OLDEST_COUNT = 90  # seconds; enough for Prometheus's default of one scrape a minute
 _EXPOSED_BUCKETS = range(0, len(BOUNDS), 3)  # Each one is a time series for every job class.
 
 
@@ -44,18 +46,20 @@ class QueueCollector(Collector):
         is_in_app = has_app_context() and current_app == self._app
         with nullcontext() if is_in_app else self._app.app_context():
             admin = Admin(current_runtime(), self._connection)
-            return [*_gauges(admin), *_attempts(admin)]
+            ended = totals(admin.driver)
+            return [*_gauges(admin, {source.queue for source in ended}), *_attempts(ended)]
 
     def exposition(self) -> tuple[bytes, dict[str, str]]:
         """The body and the headers of an answer to a scrape."""
         return generate_latest(self), {"Content-Type": CONTENT_TYPE_LATEST}
 
 
-def _gauges(admin: Admin) -> Iterable[Metric]:
+def _gauges(admin: Admin, used_queues: set[str]) -> Iterable[Metric]:
     holding = {(alert.name, alert.queue) for alert in alerts.check(admin)}
-    backlog, counts = Backlog(admin), admin.driver.counts()
+    backlog = Backlog(admin)
+    counts, age = counts_no_older_than(admin.driver, _OLDEST_COUNT)
     # A queue that has emptied reads 0, where a missing series would look like a failed scrape.
-    queues = sorted({*counts, *(source.queue for source in totals(admin.driver))})
+    queues = sorted({*counts, *backlog.oldest, *used_queues})
 
     jobs = _gauge("jobs", "Jobs in the store.", "state")
     oldest = _gauge("oldest_wait_seconds", "How long the first due job has waited.")
@@ -70,21 +74,23 @@ def _gauges(admin: Admin) -> Iterable[Metric]:
             jobs.add_metric([queue, state], counts.get(queue, {}).get(state, 0))
         for name in alerts.SIGNALS:
             raised.add_metric([queue, name], (name, queue) in holding)
-    return jobs, oldest, workers, paused, raised
+    about = "How long ago the jobs were counted."
+    counted = GaugeMetricFamily(f"{_PREFIX}count_age_seconds", about, value=age)
+    return jobs, counted, oldest, workers, paused, raised
 
 
 def _gauge(name: str, about: str, *labels: str) -> GaugeMetricFamily:
     return GaugeMetricFamily(_PREFIX + name, about, labels=["queue", *labels])
 
 
-def _attempts(admin: Admin) -> Iterable[Metric]:
+def _attempts(ended: dict[Source, Series]) -> Iterable[Metric]:
     labels = ["queue", "job_class"]  # Prometheus keeps `job` for the scrape's own name.
     attempts = CounterMetricFamily(
         f"{_PREFIX}attempts", "Attempts that have ended.", labels=[*labels, "outcome"]
     )
     waits = HistogramMetricFamily(f"{_PREFIX}wait_seconds", "Time in the queue.", labels=labels)
     runs = HistogramMetricFamily(f"{_PREFIX}run_seconds", "Time that attempts ran.", labels=labels)
-    for source, series in totals(admin.driver).items():
+    for source, series in ended.items():
         for outcome in ("done", "retried", "failed"):
             attempts.add_metric([*source, outcome], getattr(series, outcome))
         waits.add_metric(source, _cumulative(series.waits), series.waited)

@@ -87,7 +87,9 @@ def test_a_job_comes_back_as_it_went_in(driver):
     driver.push([sent])
     stored = driver.jobs([sent.id])[sent.id]
     assert (stored.queue, stored.title, stored.state) == (sent.queue, sent.title, "queued")
-    assert driver.glance([sent.id, "none"]) == [(sent.title, pytest.approx(stored.due, abs=0.01))]
+    assert driver.glance([sent.id, "none"]) == {
+        sent.id: (sent.title, pytest.approx(stored.due, abs=0.01))
+    }
     (job,) = claim(driver, queue=sent.queue)
     assert (job.id, job.token, job.read_payload()) == (sent.id, MINE, sent.read_payload())
     assert job.read_status() == JobStatus()

@@ -41,7 +41,7 @@ def test_the_flushes_of_several_workers_add_up_per_queue_and_per_job(site):
         assert history.total.failure_share == 0.2  # A retry is not yet a failure.
         assert history.by_queue["emails"].failure_share == 0.25
         assert history.by_queue["emails"].wait(0.5) == pytest.approx(10, rel=0.25)
-        assert (history.by_job["Mail"].retried, history.by_job["Resize"].done) == (5, 2)
+        assert (history.by_class["app:Mail"].retried, history.by_class["app:Resize"].done) == (5, 2)
     chosen = History(site.driver, span, site.driver.now(), "default", "Mail")
     assert (chosen.total.ended, chosen.total.retried) == (0, 5)
 

@@ -1,5 +1,6 @@
 import contextvars
 import sys
+import threading
 
 import pytest
 from prometheus_client import CollectorRegistry, generate_latest
@@ -9,8 +10,8 @@ from flask_queueing import signals
 from flask_queueing.errors import ConfigurationError
 from tests.dashboard.helpers import mount
 from tests.monitoring.helpers import overdue, record
-from tests.support import free_port
-from tests.support.site import Site, everywhere
+from tests.support import free_port, wait_for
+from tests.support.site import Say, Site, everywhere
 
 pytest_plugins = ["tests.support.site_fixtures"]
 
@@ -73,3 +74,20 @@ def test_a_missing_package_names_the_extra(site, monkeypatch):
     monkeypatch.setitem(sys.modules, "prometheus_client", None)
     with pytest.raises(ConfigurationError, match=r"\[prometheus\]"):
         site.queue.collector(site.app)
+
+
+def test_a_scrape_of_a_large_store_gives_the_last_count_and_its_age(site, monkeypatch):
+    def scrape():
+        found = samples(client.get("/queue/metrics").text)
+        wait_for(lambda: "counting" not in [thread.name for thread in threading.enumerate()])
+        return found["jobs", "default", "queued"], found["count_age_seconds",] > 0
+
+    monkeypatch.setattr(site.driver, "counts_quickly", lambda: False)
+    monkeypatch.setattr("flask_queueing.monitoring.counts._SHORTEST_REST", 600)
+    client = mount(site).client
+    Say().dispatch()
+    assert scrape() == (1, False)
+    Say().dispatch()
+    assert scrape() == (1, True)
+    monkeypatch.setattr("flask_queueing.monitoring.prometheus._OLDEST_COUNT", 0)
+    assert scrape() == (2, False)

@@ -164,9 +164,13 @@ class RqDriver(Driver):
         ]
         return found, len(window)
 
-    def glance(self, ids: Collection[str]) -> list[tuple[str, float]]:
-        hashes = reads.fields(self.link, ids, ("description", "fq_due")).values()
-        return [(title.decode(errors="replace"), float(due)) for title, due in hashes if due]
+    def glance(self, ids: Collection[str]) -> dict[str, tuple[str, float]]:
+        hashes = reads.fields(self.link, ids, ("description", "fq_due"))
+        return {
+            job_id: (title.decode(errors="replace"), float(due))
+            for job_id, (title, due) in hashes.items()
+            if due
+        }
 
     def purge(self) -> bool:
         more = self.link.run("purge", CHUNK, next(self._turns["purge"]))

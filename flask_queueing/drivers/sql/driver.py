@@ -224,11 +224,12 @@ class SqlDriver(Driver):
         )
         return ids, len(ids)
 
-    def glance(self, ids: Collection[str]) -> list[tuple[str, float]]:
+    def glance(self, ids: Collection[str]) -> dict[str, tuple[str, float]]:
         j = self._jobs.c
-        query = sa.select(j.title, j.due).where(self.dialect.listed(j.id, "ids"))
+        query = sa.select(j.id, j.title, j.due).where(self.dialect.listed(j.id, "ids"))
         lists = chunks(ids, LONGEST_LIST)
-        return [row for some in lists for row in self._select(query, {"ids": some}, planned=True)]
+        rows = (row for some in lists for row in self._select(query, {"ids": some}, planned=True))
+        return {job_id: (title, due) for job_id, title, due in rows}
 
     def purge(self) -> bool:
         self._use_wal()  # Each worker calls this, also one whose jobs are in Redis.
