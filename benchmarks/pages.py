@@ -42,6 +42,10 @@ def fill(waiting, failed):
     driver.transact(_write_a_busy_week)
 
 
+def large_batch(size):
+    return Batch(map(Tiny, range(size)), name="Large").dispatch().id
+
+
 def _push(number, numbers):
     runtime, name = current_runtime(), QUEUES[number % len(QUEUES)]
     runtime.driver().push([draft(runtime, Tiny(each), name).build() for each in numbers])

@@ -35,9 +35,10 @@ PAGES = [
     "/batches",
     "/schedules",
     "/events",
+    "/batches/{batch}",
+    "/batches/{batch}?state=pending",
+    "/metrics",
 ]
-# Not a page, and it counts every job anew, so it has no target.
-EXTRAS = ["/metrics"]
 REQUESTS = 7
 
 
@@ -59,11 +60,12 @@ def time_pages(store, waiting, failed):
         rig.call("fill", waiting, failed)
         values = {"failed": rig.call("first_id", "failed"), "half": waiting // 2}
         values["middle"] = rig.call("first_id", "queued", waiting // 2 - 1)
+        values["batch"] = rig.call("large_batch", failed)
         port = free_port()
         rig.cli.spawn("flask", "run", "--port", str(port)).wait_for_output("Running on")
         return {
             page: median(fetch(port, page.format(**values)) for _ in range(REQUESTS))
-            for page in [*PAGES, *EXTRAS]
+            for page in PAGES
         }
 
 
@@ -75,7 +77,7 @@ def pages(run):
         ["Page", *run.stores],
         [
             [f"`{page}`".replace("|", r"\|"), *(column[page] for column in columns)]
-            for page in [*PAGES, *EXTRAS]
+            for page in PAGES
         ],
     )
     for store, column in zip(run.stores, columns, strict=True):

@@ -28,7 +28,7 @@ log = logging.getLogger("flask_queueing")
 
 _CHUNK = 500
 WAITING: tuple[State, ...] = ("queued", "delayed")
-_UNFINISHED: tuple[State, ...] = (*WAITING, "running")
+UNFINISHED: tuple[State, ...] = (*WAITING, "running")
 
 Action = Callable[[Settlement, StoredJob, Payload], bool]
 
@@ -130,7 +130,7 @@ class JobActions(WorkerActions):
     def _cancel_or_ask(self, ids: list[str]) -> list[str]:
         acted: dict[str, signals.JobRef | None] = {}
         if not self._unless_locked(lambda: acted.update(self._cancel(ids))):
-            jobs = [job for job in self.driver.jobs(ids).values() if job.state in _UNFINISHED]
+            jobs = [job for job in self.driver.jobs(ids).values() if job.state in UNFINISHED]
             if any(map(self._runs_on_first_release, jobs)):
                 acted = self._cancel(ids)  # Its worker looks only in the database.
             elif jobs:
@@ -144,7 +144,7 @@ class JobActions(WorkerActions):
         return worker is not None and worker.is_of_first_release
 
     def _cancel(
-        self, ids: list[str], states: tuple[State, ...] = _UNFINISHED
+        self, ids: list[str], states: tuple[State, ...] = UNFINISHED
     ) -> dict[str, signals.JobRef | None]:
         """The jobs that it has acted on, with None for those that a worker has yet to stop."""
         cancelled: dict[str, signals.JobRef] = {}

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterator, Sequence
 from functools import cache, partial
-from typing import Any, TypeVar, get_args
+from typing import Any, TypeVar
 
 from ..app.connections import Connection
 from ..app.logs import read_log
@@ -14,12 +14,12 @@ from ..format.payload import Payload
 from ..format.plans import BATCH, CANCELLED_CHAIN, CHAIN, BatchRecord, ChainRecord
 from ..format.stored import State, StoredJob
 from ..jobs.info import BatchInfo, BatchMember, ChainInfo, JobInfo, StepInfo
-from ..rules.batch_members import members_prefix, read_member_list
-from ..rules.departures import state_in_store
+from ..rules.batch_members import HALTED, Sweep, members_prefix
 from ..rules.flows import Flows
 from ..rules.settling import FAILURE
 from ..support.chunks import chunks
-from .actions import WAITING, JobActions, tell_running_attempt
+from .actions import JobActions, tell_running_attempt
+from .members import Members, waiting_jobs_in
 from .timeline import timeline
 
 T = TypeVar("T")
@@ -135,58 +135,23 @@ class Admin(JobActions):
                 return False
             batch.stopped = True
             tx.put(BATCH + batch_id, batch)
+            tx.put(HALTED + batch_id, Sweep())  # for the running members that will begin to wait
             return True
 
         tell_running_attempt([batch_id])
         if not self.driver.transact(work):
             return False
         # A chain goes on past a batch that allows failures, so one round can queue more members.
-        while self.cancel_waiting(self._waiting_jobs_in(batch_id)):
+        while self.cancel_waiting(job.id for job in waiting_jobs_in(self.driver, [batch_id])):
             continue
         return True
-
-    def _waiting_jobs_in(self, part_id: str) -> list[str]:
-        """The jobs that wait in a batch or a chain, however deep. A job's id stands for itself."""
-        if chain := self.driver.get(CHAIN + part_id, ChainRecord):
-            return self._waiting_jobs_in(chain.current) if chain.current else []
-        if self.find_batch(part_id) is None:
-            return [part_id]
-        ids = []
-        for member in self.members(part_id, None):
-            if member.state in WAITING:
-                ids.append(member.id)
-            elif member.state == "running":  # A chain or a batch that is under way counts as that.
-                ids += self._waiting_jobs_in(member.id)
-        return ids
 
     def retry_batch(self, batch_id: str) -> int:
         return len(self.retry(self.failed_members(batch_id)))
 
     def members(self, batch_id: str, state: str | None) -> list[BatchMember]:
-        titles, results = read_member_list(self.driver, batch_id)
-        batch = self.find_batch(batch_id)
-        if batch and len(titles) < batch.total:
-            # Version 0.1.0 listed no members, so only those that are still stored can be found.
-            stored = (job for each in get_args(State) for job in self.each(each))
-            titles |= {
-                j.id: j.title for j in stored if j.is_batch_member and j.batch_id == batch_id
-            }
-        members = []
-        for ids in chunks(titles, _CHUNK):
-            states = self._states_of(ids)
-            members += [
-                BatchMember(i, titles[i], results.get(i) or states.get(i, "done")) for i in ids
-            ]
+        members = Members(self.driver, batch_id).all()
         return [member for member in members if state in (None, member.state)]
-
-    def _states_of(self, ids: list[str]) -> dict[str, str]:
-        """The states of those of these jobs and flows that are still in the store."""
-        states = {job.id: job.shown_state for job in self.driver.jobs(ids).values()}
-        gone = [each for each in ids if each not in states]
-        for key in self.driver.read([prefix + each for each in gone for prefix in (CHAIN, BATCH)]):
-            flow_id = key.partition(":")[2]
-            states[flow_id] = state_in_store(self.driver, flow_id) or "done"
-        return states
 
     def failed_members(self, batch_id: str) -> list[str]:
         """Those of the batches inside it included."""

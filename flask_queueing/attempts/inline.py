@@ -11,6 +11,7 @@ from flask import has_app_context
 from msgspec.structs import replace
 
 from ..admin.admin import Admin
+from ..admin.halting import sweep_halted_batches
 from ..app.announcements import announce_duplicates
 from ..app.connections import Connection
 from ..app.runtime import Runtime
@@ -74,6 +75,8 @@ class InlineWorker:
                         rounds, round_began = rounds + 1, driver.now()
                     if not isinstance(self._run(setup, job), Waiting):
                         attempts += 1
+            elif sweep_halted_batches(Admin(setup.runtime, setup.connection)):
+                continue
             elif driver.claimed():
                 time.sleep(0.01)  # Another thread's job may hold what this one waits for.
             elif polled[queue] > NEVER / 2:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from ..admin.admin import Admin
 from ..format.stored import State, StoredJob
-from ..jobs.info import BatchInfo, JobInfo
+from ..jobs.info import BatchInfo, BatchMember, JobInfo
 from ..monitoring import recent
 from ..support.chunks import chunks
 from .query import Query
@@ -27,6 +27,8 @@ STATES: dict[str, State] = {
 }
 TABS = ("waiting", "delayed", "running", "recent", "failed", "kept", "cancelled")
 
+Rows = list[JobInfo] | list[recent.Recent] | list[BatchMember]
+
 
 class Place(NamedTuple):
     start: int = 0  # where the window begins
@@ -36,7 +38,7 @@ class Place(NamedTuple):
 
 @dataclass(frozen=True)
 class Listing:
-    rows: list[JobInfo] | list[recent.Recent]
+    rows: Rows
     previous: Place | None
     following: Place | None
     searched: int = 0  # how far the search has got, if there are jobs beyond that
@@ -56,7 +58,7 @@ class Search:
         self._find_batch = cache(admin.find_batch)
 
     def page(self, tab: str, place: Place, size: int = PAGE) -> Listing:
-        start, skip, after = place
+        start, skip, _ = place
         if tab == "recent":
             found = self._recent()
             around = neighbours(start, len(found) - start, size)
@@ -71,14 +73,8 @@ class Search:
         ids, seen = self._browse(tab, place, window)
         matches = self._matches(ids)
         rows = self._admin.load(matches[skip : skip + size])
-        previous, _ = neighbours(start, 0, window)
-        if skip:
-            previous = Place(start, max(skip - size, 0), after)
-        if len(matches) > skip + size:
-            return Listing(rows, previous, Place(start, skip + size, after))
-        if seen == window:
-            return Listing(rows, previous, Place(start + seen, 0, "".join(ids[-1:])), start + seen)
-        return Listing(rows, previous, None)
+        beyond = Place(start + seen, 0, "".join(ids[-1:])) if seen == window else None
+        return page_in_window(rows, len(matches) - skip, place, size, window, beyond)
 
     def count(self, tab: str, size: int) -> Count:
         """How many jobs fit, among those that a first page of this size looks at."""
@@ -125,6 +121,19 @@ class Search:
         if job.batch_id and (batch := self._find_batch(job.batch_id)):
             about.append(batch.name)
         return query.fits(job.id, *about)
+
+
+def page_in_window(
+    rows: Rows, left: int, place: Place, size: int, window: int, beyond: Place | None
+) -> Listing:
+    """A page of a search. From it on, the window has `left` matches, and `beyond` is the next."""
+    start, skip, after = place
+    previous, _ = neighbours(start, 0, window)
+    if skip:
+        previous = Place(start, max(skip - size, 0), after)
+    if left > size:
+        return Listing(rows, previous, Place(start, skip + size, after))
+    return Listing(rows, previous, beyond, beyond.start if beyond else 0)
 
 
 def neighbours(start: int, left: int, size: int = PAGE) -> tuple[Place | None, Place | None]:

@@ -1,27 +1,22 @@
 """What each page shows."""
 
-from collections import Counter
 from dataclasses import replace
 
 from flask import abort, redirect, request
 from flask.typing import ResponseReturnValue
 
 from ..dispatch.saved_schedules import saved_by_slot
-from ..jobs.flows import Batch
-from ..jobs.schedule import Schedule
 from ..monitoring import alerts, recent
 from ..monitoring.overview import Overview
 from ..monitoring.series import SPANS, Span
-from ..rules.batch_members import title_of
 from ..rules.settling import FAILURE
 from . import assets, charts
 from .endings import can_still_succeed, ending_of
 from .groups import Groups
 from .listing import PAGE, PREVIEW, STATES, TABS, Count, Place, Search, neighbours
+from .members import list_members
 from .query import Query
 from .visit import Visit
-
-_MEMBER_STATES = ("queued", "delayed", "running", "done", "failed", "cancelled")
 
 
 def overview(visit: Visit) -> str:
@@ -121,22 +116,16 @@ def batch(visit: Visit) -> ResponseReturnValue:
     if (found := visit.admin.find_batch(visit.path["batch_id"])) is None:
         message = "No batch has this id. A batch that has finished stays until it is pruned."
         return visit.problem("No such batch", message), 404
-    everyone, state, start = found.members(), visit.text("state"), visit.number("start")
-    members = [member for member in everyone if state in ("", member.state)][start:]
-    return visit.render(
-        "batch",
-        batch=found,
-        counts=dict.fromkeys(_MEMBER_STATES, 0) | Counter(member.state for member in everyone),
-        members=members[:PAGE],
-        around=neighbours(start, len(members)),
-    )
+    place = Place(visit.number("start"), visit.number("skip"))
+    listing, counts = list_members(visit.admin.driver, found, visit.text("state"), place)
+    return visit.render("batch", batch=found, counts=counts, listing=listing)
 
 
 def schedules(visit: Visit) -> str:
     start = visit.number("start")
     saved = saved_by_slot(visit.admin.connection, PAGE + 1, start)
     upcoming = [
-        (schedule.next_run(visit.admin.driver), _name_of(schedule), schedule)
+        (schedule.next_run(visit.admin.driver), schedule.name, schedule)
         for schedule in visit.runtime.schedules_on(visit.connection)
     ]
     return visit.render(
@@ -163,14 +152,6 @@ def asset(visit: Visit) -> ResponseReturnValue:
 
 def _figures(visit: Visit, span: Span, queue: str = "", job: str = "") -> Overview:
     return Overview(visit.admin, visit.backlog, visit.counted, span, queue, job)
-
-
-def _name_of(schedule: Schedule) -> str:
-    """A schedule that has no name is called after its job's class, which says little of a batch."""
-    job = schedule.job
-    if isinstance(job, Batch) and schedule.name == type(job).__name__:
-        return title_of(job.plan("", [], {}))
-    return schedule.name
 
 
 def _query(visit: Visit) -> Query:

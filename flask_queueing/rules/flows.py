@@ -25,7 +25,7 @@ from ..format.plans import (
     Result,
 )
 from ..format.stored import NewJob
-from .batch_members import forget_member_result, list_members, note_member_result
+from .batch_members import HALTED, Sweep, forget_member_failure, list_members, note_member_result
 from .departures import REMEMBERED_FOR, note_departure
 from .gathering import GATHER, GatheredJob, expect_members, note_member_ended, note_started
 from .pauses import wake_jobs_awaiting
@@ -131,7 +131,7 @@ class Flows:
                     batch.parent = ""
                 batch.failed, batch.finished = batch.failed - 1, None
                 self.tx.put(parent, batch)
-                forget_member_result(self.tx, parent.removeprefix(BATCH), part_id)
+                forget_member_failure(self.tx, parent.removeprefix(BATCH), part_id)
                 part_id = parent.removeprefix(BATCH)
                 parent = batch.parent if reported_failure else ""
             else:
@@ -271,6 +271,8 @@ class Flows:
         self.tx.put(key, batch)
         note_member_result(self.tx, batch_id, ended.id, ended.result)
         if ended.result == "failed":
+            if batch.failed == 1 and batch.halted:
+                self.tx.put(HALTED + batch_id, Sweep())
             batch.first_failure = batch.first_failure or ended.cause
             self._fire(batch, "catch", batch_id, ended.cause)
         if batch.pending == 0:
@@ -278,6 +280,8 @@ class Flows:
 
     def _finish_batch(self, key: str, batch: BatchRecord) -> None:
         batch.finished, batch_id = self.tx.now, key.removeprefix(BATCH)
+        if batch.halted:
+            self.tx.delete(HALTED + batch_id)
         if batch.done == batch.total and not batch.stopped:
             self._fire(batch, "then", batch_id)
         self._fire(batch, "finally_", batch_id)

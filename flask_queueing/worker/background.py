@@ -172,6 +172,8 @@ class Background:
         )
         if len(attempts) < len(shown) or failures:  # A killed attempt leaves its locks behind.
             self._chores.hurry(self._upkeep.free_locks, 0.05)
+        if failures:  # One may have halted its batch.
+            self._chores.hurry(self._upkeep.sweep_batches, 0.05)
 
     def _describe(self, info: WorkerInfo) -> None:
         info.memory = self._process.memory_info().rss + self._pool.memory()

@@ -4,6 +4,7 @@ import time
 from functools import partial
 
 from ..admin.admin import Admin
+from ..admin.halting import sweep_halted_batches
 from ..attempts.attempt import Setup
 from ..dispatch.saved_schedules import fire_saved
 from ..dispatch.schedules import fire
@@ -38,8 +39,10 @@ class Upkeep:
         self._last_worked = time.monotonic()
         self._purged_at: dict[Driver, float] = {}
         self.free_locks = Chore(partial(free_abandoned, self._driver), interval)
+        self.sweep_batches = Chore(self._sweep_batches, interval)
         self.chores = [
             self.free_locks,
+            self.sweep_batches,
             Chore(self._cancel_those_that_stopped, interval),
             Chore(self._purge, interval),
             Chore(self._check_alerts, 5 * interval),
@@ -69,6 +72,9 @@ class Upkeep:
             pending = self._admin.cancel(others)  # Their requests go in the next round.
         dealt_with = [CANCEL + job_id for job_id in others if job_id not in pending]
         self._driver.transact(lambda tx: tx.delete(*dealt_with))
+
+    def _sweep_batches(self) -> float | None:
+        return 0 if sweep_halted_batches(self._admin) else None
 
     def _may_tidy(self, store: Driver) -> bool:
         return sidecar_of(store) is None or time.monotonic() - self._last_worked < _IDLE_AFTER
