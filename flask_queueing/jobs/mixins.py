@@ -6,10 +6,11 @@ In `class Charge(Job, Payments)`, Python would find the defaults of `Job` before
 
 import inspect
 from collections.abc import Callable, Iterable
-from functools import lru_cache
 from typing import Any, Generic, TypeVar, cast
 
 T = TypeVar("T")
+
+_ABSENT = object()
 
 
 class _Default:
@@ -22,14 +23,14 @@ class _Default:
         self._is_method = inspect.isfunction(self.value)
 
     def __get__(self, instance: Any, cls: type) -> Any:
-        if _is_in_a_later_base(cls, self._owner, self._name):
-            return getattr(super(self._owner, cls if instance is None else instance), self._name)
+        if (found := _from_later_bases(self._owner, self._name, instance, cls)) is not _ABSENT:
+            return found
         return self.value.__get__(instance, cls) if self._is_method else self.value
 
 
-@lru_cache(maxsize=10_000)  # Every attempt asks this.
-def _is_in_a_later_base(cls: type, owner: type, name: str) -> bool:
-    return hasattr(super(owner, cls), name)
+def _from_later_bases(owner: type[Any], name: str, instance: Any, cls: type) -> Any:
+    """What the classes after `owner` have under this name. A test may patch one in at any time."""
+    return getattr(super(owner, cls if instance is None else instance), name, _ABSENT)
 
 
 def give_way_to_mixins(owner: type, names: Iterable[str]) -> None:
@@ -58,10 +59,11 @@ class added_property(Generic[T]):
         self._owner, self._name = owner, name
 
     def __get__(self, instance: Any, cls: type) -> T:
-        later_bases = super(self._owner, cls if instance is None else instance)
-        if instance is None or hasattr(later_bases, self._name):
-            found: T = getattr(later_bases, self._name)
+        found: T = _from_later_bases(self._owner, self._name, instance, cls)
+        if found is not _ABSENT:
             return found
+        if instance is None:
+            raise AttributeError(f"Only an instance of {cls.__name__} has {self._name!r}.")
         return self._read(instance)
 
 

@@ -92,3 +92,17 @@ def test_a_mixin_after_a_listener_applies(site):
 def test_a_mistake_in_a_mixin_is_refused(base, attributes, message):
     with pytest.raises(DefinitionError, match=message):
         type("Mixed", (base, type("Mixin", (), attributes)), {"handle": lambda self: None})
+
+
+def test_what_is_patched_onto_a_mixin_later_applies(monkeypatch):
+    class Empty: ...
+
+    class Late(Job, Empty):
+        def handle(self): ...
+
+    assert Late().tries is None
+    monkeypatch.setattr(Empty, "tries", 9, raising=False)
+    monkeypatch.setattr(Empty, "stopping", "the mixin's", raising=False)
+    assert (Late().tries, Late().stopping) == (9, "the mixin's")
+    monkeypatch.undo()
+    assert Late().tries is None and not hasattr(Late, "stopping")
