@@ -19,7 +19,7 @@ from ...format.stored import NewJob, State, StoredJob
 from ...format.tokens import Token
 from ..base import CLAIM_BYTES, ENDED, Driver, FairKeys, Poll, Risk, Transaction
 from ..lines import CLAIM_PATIENCE
-from . import changes, follow_ups, layout, reads, risks, staging, turns, windows, workers, writes
+from . import changes, follow_ups, layout, pushing, reads, risks, staging, turns, windows, workers
 from .layout import PREFIX, WAKE_CHANNEL
 from .link import CHUNK, Link
 from .refusals import RedisRefused
@@ -52,7 +52,7 @@ class RqDriver(Driver):
         return result
 
     def push(self, jobs: Sequence[NewJob]) -> None:
-        changes.apply(self.link, writes.for_new_jobs(jobs))
+        pushing.push(self.link, jobs)
 
     def poll(self) -> Poll:
         # A job that is staged or waits for RQ's code is as good as queued. So a poll carries that

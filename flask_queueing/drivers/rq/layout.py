@@ -1,9 +1,11 @@
 """How our jobs look to RQ, and how RQ's own jobs look to us."""
 
 import base64
+import time
 import zlib
 from collections.abc import Iterable
 from contextlib import suppress
+from functools import lru_cache
 from typing import Any
 
 import msgspec
@@ -46,6 +48,17 @@ def key_of(state: State, queue: str) -> str:
 
 def queue_names(keys: Iterable[bytes]) -> list[str]:
     return sorted(key.decode().removeprefix(f"{PREFIX}queue:") for key in keys)
+
+
+def timestamp() -> str:
+    """The present moment, as RQ writes it."""
+    seconds, microseconds = divmod(time.time_ns() // 1000, 1_000_000)
+    return f"{_whole_second(seconds)}.{microseconds:06}Z"
+
+
+@lru_cache(maxsize=1)
+def _whole_second(seconds: int) -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(seconds))
 
 
 def wrap(payload: Raw) -> str:

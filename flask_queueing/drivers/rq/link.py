@@ -20,6 +20,8 @@ from .url import address_of, client_for
 CHUNK = 1000  # Lua unpacks some 8,000 values at most.
 _MEGABYTE = 2**20  # No Redis can be set to refuse a command of less than this.
 _SHARED_LUA = ("keys", "queues", "ranking", "writes")
+# Redis defines a script's functions anew at each call, so these frequent ones go without the rest.
+_NEED_ONLY_KEYS = ("push", "read", "jobs")
 
 _pack = msgspec.msgpack.Encoder().encode
 _pack_command: Any = hiredis.pack_command
@@ -29,7 +31,8 @@ _PREFIX = RQ_KEY_PREFIX.encode()
 @cache
 def _script(name: str) -> tuple[bytes, bytes]:
     folder = files(__package__) / "lua"
-    source = b"".join((folder / f"{part}.lua").read_bytes() for part in (*_SHARED_LUA, name))
+    shared = ("keys",) if name in _NEED_ONLY_KEYS else _SHARED_LUA
+    source = b"".join((folder / f"{part}.lua").read_bytes() for part in (*shared, name))
     return source, hashlib.sha1(source, usedforsecurity=False).hexdigest().encode()
 
 

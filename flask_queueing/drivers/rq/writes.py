@@ -7,7 +7,6 @@ value is False.
 import math
 from collections import defaultdict
 from collections.abc import Sequence
-from datetime import UTC, datetime
 from enum import Enum
 from typing import Any, Literal, NamedTuple
 
@@ -73,8 +72,7 @@ class Writes(NamedTuple):
 
     def send(self, link: Link, staged: tuple[str, int, int] | Literal[False] = False) -> Reply:
         """`staged` names a change to commit too, with its numbers of records and of job chunks."""
-        stamp = datetime.now(UTC).isoformat(timespec="microseconds")[:-6] + "Z"
-        return Reply(link.run("apply", stamp, staged, *self))
+        return Reply(link.run("apply", layout.timestamp(), staged, *self))
 
 
 def for_new_jobs(jobs: Sequence[NewJob]) -> Writes:

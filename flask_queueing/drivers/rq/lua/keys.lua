@@ -1,4 +1,4 @@
--- Opens every script, followed by queues.lua, ranking.lua and writes.lua.
+-- Opens every script. In most, queues.lua, ranking.lua and writes.lua follow; see link.py.
 -- ARGV[1] is RQ's key prefix, and ARGV[2] holds the script's arguments as MessagePack.
 --
 -- RQ's keys:
@@ -42,6 +42,8 @@
 local call = redis.call
 local P = ARGV[1] .. ':'
 local JOB, RECORDS = P .. 'job:', P .. 'fq:records'
+local QUEUE, LISTED = P .. 'queue:', P .. 'queues'
+local BUSY, RESTING = P .. 'fq:busy', P .. 'fq:resting'
 local KEYS_IN_ORDER, EXPIRY = P .. 'fq:keys', P .. 'fq:expiry'
 local FOLLOW_UPS, STAGE = P .. 'fq:follow-ups', P .. 'fq:stage'
 local STAGED_READS, STAGED_RECORDS = STAGE .. ':reads', STAGE .. ':records'
@@ -72,6 +74,24 @@ local function job_fields(id, ...)
   if reply.err:find('WRONGTYPE') then return call('HMGET', P .. 'fq:nothing', ...) end
   return call('HMGET', JOB .. id, ...) -- This raises the error.
 end
+
+-- Stores a new job's hash. An id that is stored already is left alone, and gives false.
+local function add_job(id, queue, data, title, timeout, status, due, stamp)
+  local key = JOB .. id
+  if call('EXISTS', key) == 1 then return false end
+  call('HSET', key, 'data', data, 'origin', queue, 'status', status, 'timeout', timeout,
+    'description', title, 'created_at', stamp, 'enqueued_at', stamp, 'fq_due', due)
+  return true
+end
+
+-- Makes RQ's tools list a queue, and our workers poll it. See queues.lua.
+local function mark_busy(queue)
+  call('SADD', LISTED, QUEUE .. queue)
+  if call('SADD', BUSY, QUEUE .. queue) == 1 then call('ZREM', RESTING, QUEUE .. queue) end
+end
+
+-- A user who may use no channel sends no hint. Workers then find the jobs at their next poll.
+local function wake_workers(queue) redis.pcall('PUBLISH', P .. 'fq:wake', queue) end
 
 -- The large change that is under way. Its fields are false if there is none.
 local known_stage

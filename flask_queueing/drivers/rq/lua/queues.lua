@@ -1,10 +1,8 @@
--- Which queues are worth a look. Part of every script.
+-- Which queues are worth a look.
 --
 -- Each queue in RQ's list is either busy or resting, and only the busy ones are polled one by one.
 -- Plain RQ and release 0.1.0 know nothing of that, so their jobs are found in two other ways.
 -- A new queue makes RQ's list longer, and each poll tests one window of the resting queues.
-local QUEUE, LISTED = P .. 'queue:', P .. 'queues'
-local BUSY, RESTING = P .. 'fq:busy', P .. 'fq:resting'
 local WINDOW = 250
 local KEEP_LISTED = 20 -- So many queues may rest before RQ's tools stop showing the empty ones.
 
@@ -37,11 +35,6 @@ local function has_stock_worker(queue)
     if call('EXISTS', key) == 1 and not record(key:sub(#P + 1)) then return true end
   end
   return false
-end
-
-local function mark_busy(queue)
-  call('SADD', LISTED, QUEUE .. queue)
-  if call('SADD', BUSY, QUEUE .. queue) == 1 then call('ZREM', RESTING, QUEUE .. queue) end
 end
 
 -- Takes a resting queue off RQ's list if nothing is left of it. A stock worker may be about to

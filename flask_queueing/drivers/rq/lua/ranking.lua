@@ -1,4 +1,4 @@
--- The lines within a queue (see drivers/lines.py). Part of every script.
+-- The lines within a queue (see drivers/lines.py).
 --
 -- Every queued job is in RQ's list, where RQ's tools count it and a stock worker finds it. Once a
 -- job has a priority or a fair key, its queue also gets lines, which decide what our workers claim.

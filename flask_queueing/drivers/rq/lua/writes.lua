@@ -1,4 +1,4 @@
--- Writing records and jobs. Part of every script.
+-- Writing records and jobs.
 local CENTURY = 3153600000
 local STOCK_LEASE = 90 -- for a job that a stock worker stores as claimed. See leases.py.
 local SCHEDULER_LEAD, DUE_AT_ONCE = 3, 500
@@ -79,14 +79,11 @@ local function check_pushes(pushes)
   end
 end
 
--- An id that is stored already is left alone.
 local function push_all(pushes, stamp)
   for _, job in ipairs(pushes) do
     local id, queue, data, title, timeout, delay, token, line = unpack(job)
-    if call('EXISTS', JOB .. id) == 0 then
-      local status = status_of_new_job(delay, token)
-      call('HSET', JOB .. id, 'data', data, 'origin', queue, 'status', status, 'timeout', timeout,
-        'description', title, 'created_at', stamp, 'enqueued_at', stamp, 'fq_due', now + delay)
+    local status = status_of_new_job(delay, token)
+    if add_job(id, queue, data, title, timeout, status, now + delay, stamp) then
       if line ~= PLAIN then call('HSET', JOB .. id, 'fq_line', line) end
       place(id, queue, status, now + delay, token, false, line)
     end
@@ -135,8 +132,7 @@ local function clear_stage()
   call('UNLINK', STAGE, STAGED_READS, STAGED_RECORDS, STAGED_PUSHES)
 end
 
--- A user who may use no channel sends no hint. Workers then find the jobs at their next poll.
 local function send_hint()
-  if hint then redis.pcall('PUBLISH', P .. 'fq:wake', hint) end
+  if hint then wake_workers(hint) end
 end
 
