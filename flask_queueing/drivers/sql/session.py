@@ -93,7 +93,7 @@ class SqlSession:
                 plain.append(job)
             else:
                 place = _place(job.queue, line, job.delay)
-                ranked.append(_row(job) | place | {"due": self._now + job.delay})
+                ranked.append(_row(job, due=self._now + job.delay) | place)
         self._push_plain(plain)
         for rows in chunks(ranked, _ROWS_PER_INSERT):
             self._sql.insert_ranked(self._connection, rows)
@@ -102,13 +102,12 @@ class SqlSession:
 
     def _push_plain(self, jobs: Sequence[NewJob]) -> None:
         # Sending an array costs more for each byte, so large payloads go one by one.
-        size = sum(len(job.payload) for job in jobs)
-        if self._sql.insert_one and (len(jobs) == 1 or size > _LARGE * len(jobs)):
+        if self._sql.insert_one and (len(jobs) == 1 or _are_large(jobs)):
             for job in jobs:
-                self._sql.insert_one(self._connection, [_row(job) | {"delay": job.delay}])
+                self._sql.insert_one(self._connection, [_row(job, delay=job.delay)])
         else:
             for some in chunks(jobs, _ROWS_PER_INSERT):
-                rows = [_row(job) | {"due": self._now + job.delay} for job in some]
+                rows = [_row(job, due=self._now + job.delay) for job in some]
                 self._sql.insert_many(self._connection, rows)
 
     def add_record(self, key: str, value: bytes, ttl: float | None) -> bool:
@@ -188,7 +187,11 @@ def _place(queue: str, line: str, delay: float) -> dict[str, Any]:
     return {"state": RANKED, "line": stored_line(queue, line), "next_line": None}
 
 
-def _row(job: NewJob) -> dict[str, Any]:
+def _are_large(jobs: Sequence[NewJob]) -> bool:
+    return sum(len(job.payload) for job in jobs) > _LARGE * len(jobs)
+
+
+def _row(job: NewJob, **when: float) -> dict[str, Any]:
     return {
         "id": job.id,
         "queue": job.queue,
@@ -196,6 +199,7 @@ def _row(job: NewJob) -> dict[str, Any]:
         "token": job.token,
         "title": job.title,
         "payload": bytes(job.payload),
+        **when,
     }
 
 
