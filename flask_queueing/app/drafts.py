@@ -14,7 +14,7 @@ import msgspec
 from msgspec import Raw
 
 from ..errors import DispatchError, checked
-from ..format.codec import Packer, in_fixed_order
+from ..format.codec import Packer, in_fixed_order, need_no_packing
 from ..format.payload import FORMAT, Extras, Payload, encode, encode_payload
 from ..format.plans import Plan
 from ..format.shapes import NO_TYPES
@@ -23,18 +23,16 @@ from ..jobs.base import Queueable
 from ..jobs.events import EVENT_TYPES, Event
 from ..jobs.flows import Chain, Flow
 from ..jobs.names import refuse_displaced
-from ..jobs.options import Defaults, QueueName, queue_name
+from ..jobs.options import QueueName, queue_name
 from ..jobs.overrides import READ_BY_WORKERS, overrides_of
-from ..jobs.spec import spec_of
 from ..support import units
 from ..support.ids import digest, new_id, time_of
 from ..support.keys import UnflushedModel, key_text
 from ..support.naming import class_name
 from .carriers import capture_values
+from .recipes import STOCK_TIMEOUT, Recipe, recipe_of
 from .runtime import Runtime
 
-_STOCK_TIMEOUT = Defaults().timeout  # for a stock `rq worker`, which has no flags of ours
-_MODELS_IN_TITLE = 20
 _LONGEST_TITLE = 255
 _LONGEST_FAIR_KEY = 64
 
@@ -75,8 +73,8 @@ class JobDraft:
     """One job, with its arguments as they were at dispatch."""
 
     __slots__ = (
-        "_args", "_context", "_delay", "_has_later_tags", "_inherited", "_job", "_key", "_options",
-        "_overrides", "_packer", "_queue", "_runtime", "_spec", "id",
+        "_args", "_context", "_delay", "_has_later_tags", "_inherited", "_job", "_key", "_packer",
+        "_queue", "_runtime", "id", "recipe",
     )  # fmt: skip
 
     def __init__(
@@ -86,11 +84,11 @@ class JobDraft:
         queue: QueueName | None = None,
         delay: units.Duration | datetime | None = None,
         inherited: Inherited = NOTHING_INHERITED,
+        recipe: Recipe | None = None,
     ) -> None:
-        self._spec = spec = spec_of(type(job))
+        self.recipe = recipe = recipe or recipe_of(job)
+        spec, options = recipe.spec, recipe.options
         self.id, self._runtime, self._job, self._inherited = new_id(), runtime, job, inherited
-        self._overrides = overrides_of(job)
-        self._options = options = spec.options.overridden_by(self._overrides)
         self._queue, self._delay = options.queue, 0.0
         if spec.option_methods:
             queue, delay = self._ask_for("queue", queue), self._ask_for("delay", delay)
@@ -98,6 +96,8 @@ class JobDraft:
             self._queue = checked(DispatchError, "The queue", queue_name, queue)
         if (delay := options.delay if delay is None else delay) is not None:
             self._delay = checked(DispatchError, "The delay", seconds_from_now, delay)
+        if options.debounce:
+            self._delay = max(self._delay, options.debounce)
         may_be_gone = options.delete_when_missing_models
         self._packer = Packer(spec.arguments.types, runtime.models, allow_deleted=may_be_gone)
         self._args = self._packer.pack_fields(spec.label, spec.arguments.read(job))
@@ -113,8 +113,12 @@ class JobDraft:
 
     def _ask_for(self, option: str, given: Any) -> Any:
         """What a method `queue` or `delay` says, unless the dispatch has decided already."""
-        job, spec = self._job, self._spec
-        if given is not None or option in self._overrides or option not in spec.option_methods:
+        job, spec = self._job, self.recipe.spec
+        if (
+            given is not None
+            or option in self.recipe.overrides
+            or option not in spec.option_methods
+        ):
             return given
         return getattr(job, option)(*spec.leading_arguments(job))
 
@@ -123,7 +127,7 @@ class JobDraft:
         """Whether all of its models have their keys, also those that `unique_id()` returns."""
         if self._packer.models and self._packer.awaits_keys:
             return False
-        if self._spec.has_unique_id and self._key is None:
+        if self.recipe.spec.has_unique_id and self._key is None:
             try:
                 self._key = self._read_unique_id(key_text)
             except UnflushedModel:
@@ -135,37 +139,44 @@ class JobDraft:
 
         True means that it does, and that what `build` gave earlier is out of date.
         """
-        return bool(self._packer.models) and self._packer.check_deleted(self._spec.label)
+        return bool(self._packer.models) and self._packer.check_deleted(self.recipe.spec.label)
 
     def build(self) -> NewJob:
-        options, title = self._options, self._spec.label
-        if self._packer.models:
-            models = self._packer.finish(self._spec.label)
-            if not options.encrypted:
-                title = " ".join([title, *models[:_MODELS_IN_TITLE]])
-                title = title[:_LONGEST_TITLE].replace("\0", "")
-        payload = encode_payload(self._payload())
-        delay = max(self._delay, options.debounce or 0)
-        timeout = options.timeout or _STOCK_TIMEOUT
-        return NewJob(self.id, self._queue, title, payload, timeout, delay)
-
-    def _payload(self) -> Payload:
-        runtime, spec, options = self._runtime, self._spec, self._options
-        args, carried = encode(self._args), self._context
-        if (size := len(args) + len(carried)) > runtime.settings.max_payload:
+        runtime, recipe, packer = self._runtime, self.recipe, self._packer
+        spec = recipe.spec
+        title = self._title_with(packer.finish(spec.label)) if packer.models else spec.label
+        args = encode(self._args)
+        if (size := len(args) + len(self._context)) > runtime.settings.max_payload:
             raise DispatchError(
                 f"{spec.label} has {size:,} bytes of arguments, and the limit is "
                 f"{runtime.settings.max_payload:,}. Pass a key, or raise QUEUE_MAX_PAYLOAD."
             )
-        if options.encrypted:
-            args, carried = runtime.cipher.seal(args), carried and runtime.cipher.seal(carried)
-        payload = Payload(FORMAT, spec.name, Raw(args), self._packer.typed, options.encrypted)
-        payload.extras = self._extras()
+        payload = Payload(FORMAT, spec.name, Raw(args), packer.typed)
+        if self._context:
+            payload.context = Raw(self._context)
+        if not recipe.is_plain or self._inherited is not NOTHING_INHERITED:
+            self._add_options(payload)
         if self._has_later_tags and payload.extras is None:
             payload.extras = Extras()  # This makes it format 2, which 0.1.0 leaves alone.
-        if carried:
-            payload.context = Raw(carried)
-        if spec.has_unique_id or options.unique or options.debounce:
+        data = encode_payload(payload)
+        return NewJob(self.id, self._queue, title, data, recipe.timeout, self._delay)
+
+    def _title_with(self, models: list[str]) -> str:
+        label = self.recipe.spec.label
+        if self.recipe.options.encrypted:
+            return label
+        return " ".join([label, *models])[:_LONGEST_TITLE].replace("\0", "")
+
+    def _add_options(self, payload: Payload) -> None:
+        spec, options = self.recipe.spec, self.recipe.options
+        if options.encrypted:
+            seal, payload.encrypted = self._runtime.cipher.seal, True
+            payload.args = Raw(seal(bytes(payload.args)))
+            if self._context:
+                payload.context = Raw(seal(self._context))
+        if self.recipe.may_have_extras or self._inherited is not NOTHING_INHERITED:
+            payload.extras = self._extras()
+        if self.recipe.is_unique:
             payload.unique = f"{'debounce' if options.debounce else 'unique'}:{self._unique_key()}"
             payload.unique_for, payload.debounce = options.unique_for, bool(options.debounce)
         if (limit := options.retry_until) is not None:
@@ -174,21 +185,15 @@ class JobDraft:
             payload.retry_for = checked(DispatchError, "The retry_until", seconds_from_now, limit)
             if isinstance(limit, datetime):
                 payload.retry_until = limit.timestamp()
-        return payload
 
     def _extras(self) -> Extras | None:
         """None for a job that uses nothing which format 1 lacks."""
-        options, inherited = self._options, self._inherited
-        is_plain = (
-            options.priority is None and options.expires is None and inherited is NOTHING_INHERITED
-        )
-        if is_plain and not (self._overrides or self._spec.has_fair_key):
-            return None
+        options, inherited = self.recipe.options, self._inherited
         extras = Extras(
             seals_result=inherited.seals_result,
             priority=inherited.priority if options.priority is None else options.priority,
             fair_key=self._fair_key() or inherited.fair_key,
-            options={k: v for k, v in self._overrides.items() if k in READ_BY_WORKERS},
+            options={k: v for k, v in self.recipe.overrides.items() if k in READ_BY_WORKERS},
         )
         if isinstance(expires := options.expires, datetime):
             extras.expires = expires.timestamp()
@@ -199,19 +204,19 @@ class JobDraft:
 
     def _fair_key(self) -> str:
         """It is stored as text, for the dashboard to show, unless it is long or secret."""
-        key = self._overrides.get("fair_key")
-        if key is None and self._spec.has_fair_key:
-            key = cast(Any, self._job).fair_key(*self._spec.leading_arguments(self._job))
+        key = self.recipe.overrides.get("fair_key")
+        if key is None and self.recipe.spec.has_fair_key:
+            key = cast(Any, self._job).fair_key(*self.recipe.spec.leading_arguments(self._job))
         if key is None or key == "":
             return ""
-        short = checked(DispatchError, f"{self._spec.label}.fair_key()", digest, key)
+        short = checked(DispatchError, f"{self.recipe.spec.label}.fair_key()", digest, key)
         text = key_text(key)
         is_showable = len(text) <= _LONGEST_FAIR_KEY and text.isprintable() and text == text.strip()
-        return text if is_showable and not self._options.encrypted else short
+        return text if is_showable and not self.recipe.options.encrypted else short
 
     def _unique_key(self) -> str:
-        name = self._spec.name
-        if not self._spec.has_unique_id:
+        name = self.recipe.spec.name
+        if not self.recipe.spec.has_unique_id:
             args = in_fixed_order(self._args) if self._packer.typed else self._args
             return digest(name, msgspec.json.encode(args, order="sorted"))
         if self._key is not None:
@@ -219,10 +224,28 @@ class JobDraft:
         return self._read_unique_id(partial(digest, name))
 
     def _read_unique_id(self, convert: Callable[[object], str]) -> str:
-        job, spec = self._job, self._spec
+        job, spec = self._job, self.recipe.spec
         if (key := job.unique_id(*spec.leading_arguments(job))) is None:
             raise DispatchError(f"{spec.label}.unique_id() returned None. Return a key.")
         return checked(DispatchError, f"{spec.label}.unique_id()", convert, key)
+
+
+class PlainDraft:
+    """A job that has only plain values and uses no feature, so its stored form is known at once."""
+
+    __slots__ = ("_job", "id", "recipe")
+    ready = True
+
+    def __init__(self, recipe: Recipe, args: bytes) -> None:
+        self.id, self.recipe, spec = new_id(), recipe, recipe.spec
+        payload = Raw(encode(Payload(FORMAT, spec.name, Raw(args))))
+        self._job = NewJob(self.id, recipe.options.queue, spec.label, payload, recipe.timeout)
+
+    def check_deleted(self) -> bool:
+        return False
+
+    def build(self) -> NewJob:
+        return self._job
 
 
 class FlowDraft:
@@ -295,7 +318,7 @@ class EventDraft:
         extras = Extras(event_key=checked(DispatchError, f"{self._label}.wait_key()", digest, key))
         name = class_name(type(self._event))
         payload = Payload(FORMAT, name, Raw(data), True, self._sealed, extras=extras)
-        return NewJob(self.id, "default", self._label, encode_payload(payload), _STOCK_TIMEOUT)
+        return NewJob(self.id, "default", self._label, encode_payload(payload), STOCK_TIMEOUT)
 
 
 def draft(
@@ -307,14 +330,32 @@ def draft(
 ) -> Draft:
     """`delay` holds back the jobs that a flow starts with."""
     if isinstance(item, Queueable):
-        refuse_displaced(type(item))
-        return JobDraft(runtime, item, queue, delay, inherited)
+        return draft_job(runtime, item, queue, delay, inherited)
     if isinstance(item, Flow):
         return FlowDraft(runtime, item, queue, delay, inherited)
     raise DispatchError(
         f"A {type(item).__name__} cannot be queued. Pass a job such as SendInvoice(order), "
         "function.bind(...), a Chain or a Batch."
     )
+
+
+def draft_job(
+    runtime: Runtime,
+    job: Queueable,
+    queue: QueueName | None,
+    delay: units.Duration | datetime | None,
+    inherited: Inherited = NOTHING_INHERITED,
+) -> JobDraft | PlainDraft:
+    refuse_displaced(type(job))
+    is_as_defined = queue is None and delay is None and inherited is NOTHING_INHERITED
+    recipe = recipe_of(job)
+    if is_as_defined and recipe.is_plain and not runtime.registered.carriers:
+        values = recipe.spec.arguments.read(job)
+        if need_no_packing(values.values()):
+            args = encode(values)
+            if len(args) <= runtime.settings.max_payload:  # Otherwise a `JobDraft` will say so.
+                return PlainDraft(recipe, args)
+    return JobDraft(runtime, job, queue, delay, inherited, recipe)
 
 
 def _draft_part(

@@ -1,17 +1,19 @@
 """Deciding when a dispatch is stored: now, or with the app's commit."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager
 from datetime import datetime, tzinfo
 from functools import partial
+from itertools import groupby
 from typing import Any
 
 from ..admin.inventory import connections_in_use, job_specs
 from ..app import transaction
 from ..app.connections import Connection
-from ..app.drafts import Draft, EventDraft, draft
+from ..app.drafts import Draft, EventDraft, draft, draft_job
 from ..app.runtime import Runtime
 from ..app.schedule_drafts import RemovalDraft, RunDraft, ScheduleDraft
+from ..app.subscriptions import Subscription
 from ..app.transaction import Followed, GoesAhead
 from ..attempts.direct import DirectCall
 from ..errors import DispatchError, checked
@@ -22,7 +24,6 @@ from ..jobs.events import Event, has_wait_key
 from ..jobs.flows import label_of
 from ..jobs.handle import Handle
 from ..jobs.options import QueueName, connection_name
-from ..jobs.overrides import options_of
 from ..rules.saved_schedules import Definition
 from ..support import units
 from .delivery import Delivery
@@ -44,6 +45,7 @@ class Dispatcher:
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
         self._delivery = Delivery(runtime)
+        self._usual_after_commit = None if runtime.settings.after_commit else False
 
     def following(self, session: object) -> AbstractContextManager[None]:
         return following(session)
@@ -57,9 +59,11 @@ class Dispatcher:
         after_commit: bool | None = None,
     ) -> Handle:
         pending = self._prepare(item, queue, connection, delay)
-        return self._dispatch(item, pending, self._after_commit_for(item, after_commit))
+        if after_commit is not None:
+            pending.after_commit = after_commit
+        return self._dispatch(item, pending)
 
-    def dispatch_many(self, items: Iterable[Dispatchable]) -> int:
+    def dispatch_many(self, items: Iterable[Dispatchable | Queueable]) -> int:
         unsent: list[PendingDispatch] = []
         count = size = 0
         held = held_so_far()
@@ -74,7 +78,7 @@ class Dispatcher:
             for item in items:
                 pending = self._prepare(item)
                 count += 1
-                if awaited := self._choose_wait(item, pending, self._after_commit_for(item), held):
+                if awaited := self._choose_wait(item, pending, held):
                     send_unsent()  # The jobs keep their order.
                     self._defer(awaited, pending)
                     continue
@@ -97,16 +101,13 @@ class Dispatcher:
             self._call_after_commit(event, type(event).__name__, partial(watcher, event))
         if has_wait_key(type(event)):
             self._store_for_waits(event)
-        for subscription in runtime.subscriptions.of(type(event)):
-            if spec := subscription.spec:
-                listener = spec.arguments.build(spec.cls, {"event": event})
-                if listener.should_queue(event):
-                    self.dispatch(listener)
-            elif subscription.after_commit:
-                call = partial(call_after_commit, runtime, subscription, event)
-                self._call_after_commit(event, subscription.name, call)
+        subscriptions = runtime.subscriptions.of(type(event))
+        for may_share, neighbours in groupby(subscriptions, self._may_share_a_write):
+            if may_share:
+                self.dispatch_many(_queued_listeners(neighbours, event))
             else:
-                call_listener(runtime, subscription, event)
+                for subscription in neighbours:
+                    self._notify_one(subscription, event)
 
     def save_schedule(
         self,
@@ -134,7 +135,8 @@ class Dispatcher:
     def run_schedule(self, definition: Definition, connection: str) -> Handle:
         home = self._runtime.connections.get(connection)
         pending = _pending(self._runtime, definition.title, RunDraft(definition), home)
-        return self._dispatch(None, pending, self._after_commit_for(None))
+        pending.after_commit = self._usual_after_commit
+        return self._dispatch(None, pending)
 
     def write_with_commit(self, followed: Followed, write: PendingWrite) -> None:
         followed.writes.uncommitted = True
@@ -144,21 +146,36 @@ class Dispatcher:
         if session := self._runtime.session():
             transaction.before_teardown(session)
 
-    def _dispatch(
-        self, item: object, pending: PendingDispatch, after_commit: bool | None
-    ) -> Handle:
+    def _dispatch(self, item: object, pending: PendingDispatch) -> Handle:
         held = held_so_far()
-        if awaited := self._choose_wait(item, pending, after_commit, held):
+        if awaited := self._choose_wait(item, pending, held):
             self._defer(awaited, pending)
         else:
-            self._send([pending], held, may_hold=after_commit is None)
+            self._send([pending], held, may_hold=pending.after_commit is None)
         whereabouts = pending.whereabouts
         return Handle(whereabouts.id, whereabouts.connection.name, whereabouts)
+
+    def _may_share_a_write(self, subscription: Subscription) -> bool:
+        """Whether it is a queued listener that leaves it to us when its job is stored."""
+        if subscription.spec is None:
+            return False
+        return subscription.spec.options.after_commit is None and self._usual_after_commit is None
+
+    def _notify_one(self, subscription: Subscription, event: Event) -> None:
+        if subscription.spec:
+            for listener in _queued_listeners([subscription], event):
+                self.dispatch(listener)
+        elif subscription.after_commit:
+            call = partial(call_after_commit, self._runtime, subscription, event)
+            self._call_after_commit(event, subscription.name, call)
+        else:
+            call_listener(self._runtime, subscription, event)
 
     def _change_schedule(self, name: str, job: object, change: Draft, home: Connection) -> None:
         """It is a write like any other, so it waits for the commit even if it is the only one."""
         pending = _pending(self._runtime, f"the change of the schedule {name!r}", change, home)
-        self._dispatch(job, pending, None if _is_between_checkpoints() else True)
+        pending.after_commit = None if _is_between_checkpoints() else True
+        self._dispatch(job, pending)
 
     def _store_for_waits(self, event: Event) -> None:
         """A job may wait on any connection that is in use, so each of them gets the event."""
@@ -168,9 +185,7 @@ class Dispatcher:
         sealed = has_key and any(spec.options.encrypted for spec in job_specs(runtime))
         for connection in map(runtime.connections.get, connections_in_use(runtime)):
             drafted = EventDraft(runtime, event, sealed=sealed)
-            self._dispatch(
-                event, _pending(runtime, type(event).__name__, drafted, connection), None
-            )
+            self._dispatch(event, _pending(runtime, type(event).__name__, drafted, connection))
 
     def _call_after_commit(self, event: Event, name: str, call: Callable[[], object]) -> None:
         """Call something with the commit if the event's transaction has writes, and else now."""
@@ -190,10 +205,20 @@ class Dispatcher:
         connection: str | None = None,
         delay: units.Duration | datetime | None = None,
     ) -> PendingDispatch:
-        drafted = draft(self._runtime, item, queue, delay)
-        return _pending(
-            self._runtime, label_of(item), drafted, self._connection_for(item, connection)
-        )
+        runtime = self._runtime
+        if not isinstance(item, Queueable):
+            flow = draft(runtime, item, queue, delay)
+            home = self._connection_for(item, connection)
+            return _pending(runtime, label_of(item), flow, home, self._usual_after_commit)
+        drafted = draft_job(runtime, item, queue, delay)
+        options = drafted.recipe.options
+        if connection is None:
+            home = runtime.connections.get(options.connection)
+        else:
+            home = self._connection_for(item, connection)
+        if (after_commit := options.after_commit) is None:
+            after_commit = self._usual_after_commit
+        return _pending(runtime, drafted.recipe.spec.label, drafted, home, after_commit)
 
     def _connection_for(self, item: object, chosen: str | None) -> Connection:
         connections = self._runtime.connections
@@ -201,16 +226,11 @@ class Dispatcher:
             return connections.get(connections.name_for(item))
         return connections.get(checked(DispatchError, "The connection", connection_name, chosen))
 
-    def _after_commit_for(self, item: object, chosen: bool | None = None) -> bool | None:
-        """None means that the job waits for a commit only if there is something to commit."""
-        if chosen is None and isinstance(item, Queueable):
-            chosen = options_of(item).after_commit
-        return False if chosen is None and not self._runtime.settings.after_commit else chosen
-
     def _choose_wait(
-        self, item: object, pending: PendingDispatch, after_commit: bool | None, held: Held | None
+        self, item: object, pending: PendingDispatch, held: Held | None
     ) -> Followed | None:
         """The transaction that a dispatch has to wait for, if any. This sets its `goes_ahead`."""
+        after_commit = pending.after_commit
         if after_commit is False and pending.plan is not None:
             return None
         database = self._runtime.database
@@ -266,10 +286,24 @@ class Dispatcher:
 
 
 def _pending(
-    runtime: Runtime, name: str, drafted: Draft, connection: Connection
+    runtime: Runtime,
+    name: str,
+    drafted: Draft,
+    connection: Connection,
+    after_commit: bool | None = None,
 ) -> PendingDispatch:
     plan = drafted.build() if drafted.ready else None
-    return PendingDispatch(name, Whereabouts(runtime, drafted.id, connection), drafted, plan)
+    whereabouts = Whereabouts(runtime, drafted.id, connection)
+    return PendingDispatch(name, whereabouts, drafted, plan, after_commit)
+
+
+def _queued_listeners(subscriptions: Iterable[Subscription], event: Event) -> Iterator[Queueable]:
+    """The jobs of those that want this event."""
+    for subscription in subscriptions:
+        if spec := subscription.spec:
+            listener = spec.arguments.build(spec.cls, {"event": event})
+            if listener.should_queue(event):
+                yield listener
 
 
 def _is_between_checkpoints() -> bool:

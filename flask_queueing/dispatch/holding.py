@@ -43,7 +43,8 @@ class Held:
 
 
 def held_so_far() -> Held | None:
-    held: Held | None = g.get(_KEY)
+    # Calling a method through Flask's proxy would take several times as long.
+    held: Held | None = g._get_current_object().get(_KEY)  # noqa: SLF001
     return held
 
 

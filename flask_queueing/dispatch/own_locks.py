@@ -4,8 +4,6 @@ SQLite has one writer, so a dispatch on another connection would wait for its ow
 commit beside an open read makes the reader's next write fail with "database is locked".
 """
 
-from collections.abc import Iterator
-
 import sqlalchemy as sa
 from flask import has_app_context
 
@@ -41,17 +39,19 @@ def open_reader(runtime: Runtime, connection: Connection) -> Followed | None:
 
 def _sqlite_connections(
     runtime: Runtime, connection: Connection
-) -> Iterator[tuple[Followed, sa.Connection]]:
+) -> list[tuple[Followed, sa.Connection]]:
     files = connection.sqlite_files
     if not files:
-        return
+        return []
     candidates = transaction.open_in_this_thread()
     # An async view runs in another thread than the one where its session may have begun.
     if has_app_context() and (session := runtime.session()):
         own = transaction.followed_so_far(session)
         if own and own not in candidates:
             candidates.append(own)
-    for followed in candidates:
-        for each in followed.own_connections():
-            if each.engine.url.database in files:
-                yield followed, each
+    return [
+        (followed, each)
+        for followed in candidates
+        for each in followed.own_connections()
+        if each.engine.url.database in files
+    ]

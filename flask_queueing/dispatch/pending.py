@@ -20,6 +20,7 @@ class PendingDispatch:
     whereabouts: Whereabouts
     draft: Draft
     plan: Plan | None  # None until its new models have their keys
+    after_commit: bool | None = None  # None waits only if there is something to commit.
     goes_ahead: GoesAhead = GoesAhead.ALWAYS
     group: "DispatchGroup | None" = None  # the one that it was staged in
 

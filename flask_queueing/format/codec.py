@@ -11,6 +11,7 @@ from collections.abc import Callable, Container, Iterable, Iterator
 from datetime import date, datetime, time, timedelta, timezone
 from decimal import Decimal
 from enum import Enum
+from functools import partial
 from pathlib import Path
 from typing import Any
 from uuid import UUID
@@ -20,6 +21,7 @@ import msgspec
 import sqlalchemy as sa
 from markupsafe import Markup
 from sqlalchemy.orm import InstanceState, Session
+from sqlalchemy.orm.attributes import instance_state
 
 from ..errors import DispatchError, MissingModel, UnknownJob
 from ..support.annotations import field_names
@@ -71,12 +73,18 @@ _SCALARS: dict[type, tuple[str, Callable[[Any], Any], Callable[[Any], Any]]] = {
 _READERS = {tag: read for tag, _, read in _SCALARS.values()}
 _COLLECTIONS = {"tuple": tuple, "set": set, "frozenset": frozenset}
 _LATER_TAGS = frozenset(["markup", "mapping", "pydantic", "registered"])  # unknown to 0.1.0
+_NESTED = frozenset([list, dict])  # JSON's other values need no unpacking.
+_MODELS_NAMED = 20
+
+_Way = Callable[["Packer", Any], list[Any]]  # gives a value's tag and its data
 
 
 class Packer:
     """Takes a snapshot of some values. A new model's key is filled in by `finish`."""
 
-    __slots__ = ("_allow_deleted", "_database", "_types", "has_later_tags", "models", "typed")
+    __slots__ = (
+        "_allow_deleted", "_database", "_types", "_ways", "has_later_tags", "models", "typed",
+    )  # fmt: skip
 
     def __init__(
         self, types: Types, database: Models | None, *, allow_deleted: bool = False
@@ -85,6 +93,7 @@ class Packer:
         self._types = types
         self._database = database
         self._allow_deleted = allow_deleted
+        self._ways: dict[type, _Way] = {}  # A long list mostly holds values of one class.
         self.typed = False
         self.has_later_tags = False  # Workers of 0.1.0 have to leave the payload to newer ones.
         self.models: list[tuple[InstanceState[Any], list[Any]]] = []
@@ -137,16 +146,18 @@ class Packer:
         return deleted
 
     def finish(self, owner: str) -> list[str]:
-        """Fill in the models' keys, and return the models as people name them: `Order:42`."""
+        """Fill in the models' keys, and return the first few as people name them: `Order:42`."""
         self.check_deleted(owner)
-        tags = []
+        names: list[str] = []
         for state, key in self.models:
-            name = state.class_.__name__
-            if state.identity is None:
+            name, identity = state.class_.__name__, state.identity
+            if identity is None:
                 raise DispatchError(f"A job's {name} left the session before it was saved.")
-            key[:] = key or map(self._pack, state.identity)
-            tags.append(f"{name}:{','.join(map(str, state.identity))}")
-        return tags
+            if not key:
+                key.extend(map(self._pack, identity))
+            if len(names) < _MODELS_NAMED:
+                names.append(f"{name}:{','.join(map(str, identity))}")
+        return names
 
     def _pack(self, value: Any) -> Any:
         kind: type = type(value)
@@ -155,64 +166,93 @@ class Packer:
                 _check_text(value)
             return value
         if (
-            value is None
+            (kind is int and -(2**63) <= value < 2**63)
+            or value is None
             or kind is bool
-            or (kind is int and -(2**63) <= value < 2**63)
             or (kind is float and math.isfinite(value))
         ):
             return value
         if kind is list:
             return [self._pack(item) for item in value]
-        if kind is dict and "$" not in value and all(type(key) is str for key in value):
-            return {self._pack(key): self._pack(item) for key, item in value.items()}
-        if kind not in conversions_by_class and (unwrap := unwrapper_of(kind)):
-            return self._pack(unwrap(value))
-        tagged = self._tag(kind, value)
+        if kind is dict and _has_plain_keys(value):
+            return {key: self._pack(item) for key, item in value.items()}
+        if kind not in self._ways:
+            if kind not in conversions_by_class and (unwrap := unwrapper_of(kind)):
+                return self._pack(unwrap(value))
+            self._ways[kind] = self._way_for(kind)
+        tagged = self._ways[kind](self, value)
         self.typed = True
         if tagged[0] in _LATER_TAGS:
             self.has_later_tags = True
         return {"$": tagged}
 
-    def _tag(self, kind: type, value: Any) -> list[Any]:
-        if conversion := conversions_by_class.get(kind):
-            return ["registered", [conversion.name, self._pack(conversion.encode(value))]]
+    def _way_for(self, kind: type) -> _Way:
+        """How to pack the values of a class that JSON lacks."""
+        if kind in conversions_by_class:
+            return Packer._tag_registered
         if kind in _SCALARS:
-            tag, write, _ = _SCALARS[kind]
-            return [tag, self._pack(write(value))]
+            return Packer._tag_scalar
         if kind is dict:
-            return ["dict", [[self._pack(key), self._pack(item)] for key, item in value.items()]]
+            return Packer._tag_dict
         if kind in (tuple, set, frozenset):
-            return [kind.__name__, self._ordered(value)]
+            return Packer._tag_collection
         if kind in MAPPINGS:
-            return ["mapping", self._pack(list(split_mapping(value)))]
-        if isinstance(value, Enum):
-            return ["enum", [self._name(kind), self._pack(value.value)]]
+            return Packer._tag_mapping
+        if issubclass(kind, Enum):
+            return partial(Packer._tag_enum, name=self._name(kind))
         if sa.inspect(kind, raiseerr=False):
-            return ["model", [self._name(kind), self._key(sa.inspect(value))]]
+            return partial(Packer._tag_model, name=self._name(kind))
         if is_pydantic_model(kind):
-            return ["pydantic", [self._name(kind), *self._pydantic_parts(kind, value)]]
-        if (names := field_names(kind)) is not None:
-            refuse_strays(value, names)
-            fields = {name: getattr(value, name) for name in names}
-            return ["object", [self._name(kind), self.pack_fields(kind.__name__, fields)]]
+            return partial(Packer._tag_pydantic_model, name=self._name(kind))
+        if (fields := field_names(kind)) is not None:
+            return partial(Packer._tag_record, name=self._name(kind), fields=list(fields))
         raise ValueError(
             f"a {kind.__name__} would not arrive as it was sent. Pass plain data, a dataclass "
             "or a model, or tell register_type() how to convert it"
         )
 
-    def _pydantic_parts(self, kind: type, model: object) -> list[dict[str, Any]]:
-        """The fields that we pack, those that pydantic has to convert, and the rest of it."""
+    def _tag_registered(self, value: Any) -> list[Any]:
+        conversion = conversions_by_class[type(value)]
+        return ["registered", [conversion.name, self._pack(conversion.encode(value))]]
+
+    def _tag_scalar(self, value: Any) -> list[Any]:
+        tag, write, _ = _SCALARS[type(value)]
+        return [tag, self._pack(write(value))]
+
+    def _tag_dict(self, value: Any) -> list[Any]:
+        return ["dict", [[self._pack(key), self._pack(item)] for key, item in value.items()]]
+
+    def _tag_collection(self, value: Any) -> list[Any]:
+        return [type(value).__name__, self._ordered(value)]
+
+    def _tag_mapping(self, value: Any) -> list[Any]:
+        return ["mapping", self._pack(list(split_mapping(value)))]
+
+    def _tag_enum(self, member: Any, name: str) -> list[Any]:
+        return ["enum", [name, self._pack(member.value)]]
+
+    def _tag_model(self, model: Any, name: str) -> list[Any]:
+        return ["model", [name, self._key(instance_state(model))]]
+
+    def _tag_record(self, record: Any, name: str, fields: list[str]) -> list[Any]:
+        refuse_strays(record, fields)
+        values = {field: getattr(record, field) for field in fields}
+        return ["object", [name, self.pack_fields(type(record).__name__, values)]]
+
+    def _tag_pydantic_model(self, model: Any, name: str) -> list[Any]:
+        """Its data is the fields that we pack, those that pydantic has to convert, and the rest."""
+        kind = type(model)
         packed: dict[str, Any] = {}
         dumped: dict[str, Any] = {}
-        for name, value in pydantic_models.fields_of(model).items():
+        for field, value in pydantic_models.fields_of(model).items():
             try:
-                packed[name] = self._pack(value)
+                packed[field] = self._pack(value)
             except ValueError as error:
-                if (data := pydantic_models.dump_field(kind, name, value)) is None:
-                    raise _refusal(kind.__name__, name, error) from None
-                dumped[name] = self._pack(data)
+                if (data := pydantic_models.dump_field(kind, field, value)) is None:
+                    raise _refusal(kind.__name__, field, error) from None
+                dumped[field] = self._pack(data)
         state = self.pack_fields(kind.__name__, pydantic_models.other_state_of(model))
-        return [packed, dumped, state]
+        return ["pydantic", [name, packed, dumped, state]]
 
     def _ordered(self, items: Iterable[Any]) -> list[Any]:
         """Equal sets must give equal payloads, or they would not count as the same unique job."""
@@ -275,6 +315,26 @@ def in_fixed_order(packed: Any) -> Any:
     return ordered
 
 
+def need_no_packing(values: Iterable[Any]) -> bool:
+    """A quick test for the commonest arguments. A `Packer` would leave these as they are."""
+    for value in values:
+        kind = type(value)
+        is_small_int = kind is int and -(2**63) <= value < 2**63
+        if not (is_small_int or (kind is str and value.isascii()) or kind is bool or value is None):
+            return False
+    return True
+
+
+def _has_plain_keys(value: dict[Any, Any]) -> bool:
+    """Whether a dict can travel as a JSON object."""
+    for key in value:
+        if type(key) is not str:
+            return False
+        if not key.isascii():
+            _check_text(key)
+    return "$" not in value
+
+
 def _check_text(text: str) -> None:
     try:
         text.encode()
@@ -301,19 +361,27 @@ class Unpacker:
 
     def models_in(self, packed: Any) -> Iterator[ModelRef]:
         """The models that packed values name, at any depth. This loads none of them."""
-        match packed:
-            case {"$": ["model", [name, key]]}:
-                yield self._class_called(name), tuple(self._unpack(key))
-            case list() | dict():
-                for item in packed.values() if isinstance(packed, dict) else packed:
-                    yield from self.models_in(item)
+        unread = [packed]
+        while unread:
+            value = unread.pop()
+            if type(value) is list:
+                unread += reversed(value)
+            elif type(value) is dict:
+                match value.get("$"):
+                    case ["model", [name, key]]:
+                        yield self._class_called(name), tuple(self._unpack(key))
+                    case _:
+                        unread += reversed(value.values())
 
     def unpack_fields(self, packed: dict[str, Any]) -> dict[str, Any]:
-        return {name: self._unpack(value) for name, value in packed.items()}
+        return {
+            name: self._unpack(value) if type(value) in _NESTED else value
+            for name, value in packed.items()
+        }
 
     def _unpack(self, value: Any) -> Any:
         if type(value) is list:
-            return [self._unpack(item) for item in value]
+            return [self._unpack(item) if type(item) in _NESTED else item for item in value]
         if type(value) is not dict:
             return value
         if "$" not in value:

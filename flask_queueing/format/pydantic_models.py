@@ -17,7 +17,7 @@ from ..errors import UnknownJob
 def fields_of(model: Any) -> dict[str, Any]:
     """Its declared fields, without what a `cached_property` has put beside them."""
     cls: type = type(model)
-    values = vars(model)
+    values: dict[str, Any] = vars(model)
     try:
         return {name: values[name] for name in _declared(cls)}
     except KeyError as missing:
@@ -27,12 +27,14 @@ def fields_of(model: Any) -> dict[str, Any]:
 def other_state_of(model: Any) -> dict[str, Any]:
     """What a model holds besides its fields. Empty parts are left out."""
     cls: type = type(model)
-    state = {
-        "unset": sorted(_declared(cls).keys() - model.model_fields_set),
-        "extra": model.model_extra,
-        "private": getattr(model, "__pydantic_private__", None),
-    }
-    return {name: part for name, part in state.items() if part}
+    state: dict[str, Any] = {}
+    if unset := _declared(cls).keys() - model.__pydantic_fields_set__:
+        state["unset"] = sorted(unset)
+    if extra := model.__pydantic_extra__:
+        state["extra"] = extra
+    if private := getattr(model, "__pydantic_private__", None):
+        state["private"] = private
+    return state
 
 
 def annotations_of_fields(cls: Any) -> list[object]:

@@ -6,7 +6,7 @@ import typing
 from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 from enum import Enum
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, Protocol
 
 import sqlalchemy as sa
@@ -19,6 +19,7 @@ from ..support.naming import class_name, find_imported, package_of
 from .pydantic_models import annotations_of_fields, generic_origin
 
 OVERRIDES = "_overrides"  # the attribute in which a job keeps the options of its `using()`
+_NO_STRAYS = ("__orig_class__", OVERRIDES)
 Key = tuple[Any, ...]  # a model's primary key
 ModelRef = tuple[type, Key]
 
@@ -38,8 +39,8 @@ class Models(Protocol):
 def refuse_strays(record: object, fields: Iterable[str]) -> None:
     """Only fields travel, so any other attribute would be missing on the other side."""
     cls = type(record)
-    for name in getattr(record, "__dict__", {}).keys() - fields - {"__orig_class__", OVERRIDES}:
-        if not isinstance(getattr(cls, name, None), cached_property):
+    for name in getattr(record, "__dict__", {}).keys() - fields:
+        if name not in _NO_STRAYS and not isinstance(getattr(cls, name, None), cached_property):
             raise ValueError(
                 f"{cls.__name__}.{name} is set on the instance but is not an argument, so a worker "
                 "would not see it. Annotate it in the class or, for an option, set it there"
@@ -136,11 +137,10 @@ def _newest_subclasses(cls: type) -> list[Any]:
 
 def build(cls: type, fields: dict[str, Any]) -> Any:
     """Rebuild a record as it was, without running a `__post_init__` on it a second time."""
-    if not dataclasses.is_dataclass(cls):
+    if (expected := _dataclass_fields(cls)) is None:
         return cls(**fields)
-    instance = object.__new__(cls)
-    expected = dataclasses.fields(cls)
-    for field in expected:
+    instance: object = object.__new__(cls)
+    for field in expected.values():
         if field.name in fields:
             value = fields[field.name]
         elif field.default is not dataclasses.MISSING:
@@ -150,6 +150,13 @@ def build(cls: type, fields: dict[str, Any]) -> Any:
         else:
             raise UnknownJob(f"The payload has no {cls.__name__}.{field.name}. Give it a default.")
         object.__setattr__(instance, field.name, value)
-    if extra := fields.keys() - {field.name for field in expected}:
+    if extra := fields.keys() - expected.keys():
         raise UnknownJob(f"The payload has {', '.join(sorted(extra))}; {cls.__name__} does not.")
     return instance
+
+
+@lru_cache(maxsize=1024)
+def _dataclass_fields(cls: type) -> dict[str, dataclasses.Field[Any]] | None:
+    if not dataclasses.is_dataclass(cls):
+        return None
+    return {field.name: field for field in dataclasses.fields(cls)}

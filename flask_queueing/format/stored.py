@@ -11,7 +11,7 @@ from .status import NO_STATUS, JobStatus, decode_status
 State = Literal["queued", "delayed", "running", "failed", "done", "cancelled"]
 
 
-class NewJob(Struct, tag="job", omit_defaults=True):
+class NewJob(Struct, tag="job", omit_defaults=True, gc=False):
     """A job that is not in a queue yet. Chains, batches and the outbox keep jobs in this form."""
 
     id: str

@@ -17,7 +17,10 @@ _clock = _Clock()
 
 def new_id() -> str:
     """Ids grow with time, which keeps a store's index compact and breaks ties in order."""
-    _clock.last = microseconds = max(time.time_ns() // 1000, _clock.last + 1)
+    microseconds = time.time_ns() // 1000
+    if microseconds <= _clock.last:
+        microseconds = _clock.last + 1
+    _clock.last = microseconds
     return f"{microseconds:013x}{os.urandom(6).hex()[1:]}"
 
 

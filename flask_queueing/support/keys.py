@@ -37,6 +37,8 @@ class UnflushedModel(Exception):
 
 def key_text(key: Any) -> str:
     """Raises `ValueError` for an object that has neither an identity nor a plain value."""
+    if type(key) is str:
+        return key
     key = _unwrapped(key)
     return str(key) if isinstance(key, _PLAIN) else _text(key)
 

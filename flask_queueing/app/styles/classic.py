@@ -44,7 +44,8 @@ class ClassicDatabase(AppDatabase):
         return session
 
     def existing_session(self) -> Session | None:
-        return self.session() if self._sessions.registry.has() else None
+        registry = self._sessions.registry
+        return registry() if registry.has() else None
 
     def test_connection(self, bind: str | None = None) -> sa.Connection | None:
         found: object = self._current_binds.get(bind)

@@ -87,7 +87,9 @@ def keep_transactions_apart() -> None:
 
 
 def open_in_this_thread() -> "list[Followed]":
-    found = [reference() for reference in list(_kept_apart.get(_thread).transactions)]
+    if not (references := _kept_apart.get(_thread).transactions):
+        return []
+    found = [reference() for reference in list(references)]
     return [transaction for transaction in found if transaction is not None]
 
 

@@ -271,7 +271,9 @@ def borrowing(connection: sa.Connection) -> Iterator[None]:
 
 
 def _has_changes(session: Session) -> bool:
-    return bool(session.new or session.deleted) or any(map(session.is_modified, session.dirty))
+    if session.new or session.deleted:
+        return True
+    return session.identity_map.check_modified() and any(map(session.is_modified, session.dirty))
 
 
 def _is_bound_to_a_connection(session: Session) -> bool:
