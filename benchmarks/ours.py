@@ -64,6 +64,14 @@ class WithModel(Job):
         board.stamp(self.order.number)
 
 
+class WithModels(Tiny):
+    orders: list[Order]
+
+
+class WithRows(Tiny):
+    rows: list[dict]
+
+
 class WithText(Tiny):
     text: str
 
@@ -166,6 +174,18 @@ def with_model(numbers):
     db.session.add_all(orders)
     queue.dispatch_many(map(WithModel, orders))
     db.session.commit()
+
+
+def with_1000_models(numbers):
+    orders = [Order(number=number) for number in range(1000)]
+    db.session.add_all(orders)
+    queue.dispatch_many(WithModels(number, orders) for number in numbers)
+    db.session.commit()
+
+
+def with_100_kb_of_dicts(numbers):
+    rows = [{"id": n, "name": "Desk lamp", "price": 19.5, "in_stock": True} for n in range(1700)]
+    queue.dispatch_many(WithRows(number, rows) for number in numbers)
 
 
 def with_100_kb(numbers):

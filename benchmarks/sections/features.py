@@ -26,7 +26,9 @@ class Workload(NamedTuple):
 WORKLOADS = [
     Workload("Plain", "dispatch_many", size=1000),
     Workload("A model argument", "with_model"),
-    Workload("100 KB", "with_100_kb", size=50),
+    Workload("A list of 1,000 models", "with_1000_models", size=10),
+    Workload("100 KB of text", "with_100_kb", size=50),
+    Workload("100 KB of dicts", "with_100_kb_of_dicts", size=20),
     Workload("Unique", "unique"),
     Workload("`once`", "idempotent", size=100),
     Workload("One retry each", "retried", size=100),
