@@ -171,13 +171,16 @@ class Queueing:
         name: str,
         capture: Callable[[], Any] | None = None,
         restore: Callable[[Any], Any] | None = None,
+        *,
+        splits_groups: bool = True,
     ) -> None:
         """Carry `g.<name>` from the dispatcher into its jobs.
 
         `capture()` and `restore(value)` replace the two ends. If `restore` returns a context
-        manager, the job runs inside it.
+        manager, the job runs inside it. Bulk jobs run together only if their values are equal,
+        unless `splits_groups` is false, which suits a request's id.
         """
-        self._registered.carriers[name] = Carrier(capture, restore)
+        self._registered.carriers[name] = Carrier(capture, restore, splits_groups)
 
     def carry_user(self) -> None:
         """In a job, Flask-Login's `current_user` is the user who dispatched it, or is anonymous."""
@@ -256,7 +259,7 @@ class Queueing:
         with needs_extra("opentelemetry"):
             from .monitoring import tracing
 
-        self.carry(tracing.CARRIED, tracing.capture)
+        self.carry(tracing.CARRIED, tracing.capture, splits_groups=False)
         self.middleware(tracing.middleware(tracer_provider))
 
     @contextmanager

@@ -2,11 +2,13 @@
 
 import inspect
 import logging
+from abc import abstractmethod
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
 from .attempts.attempt import Attempt
+from .attempts.reservations import Reservable
 from .drivers.base import Transaction
 from .errors import DefinitionError, StoreUnavailable, checked
 from .format.notices import InCircuit
@@ -15,8 +17,9 @@ from .jobs.base import Queueable
 from .jobs.current import attempt_of
 from .jobs.interrupts import Fail, Wait
 from .rules import circuits, locks
-from .rules.rate_limits import hold_key, take_start, time_held
-from .rules.wait_lists import has_jobs, is_occupied, mark_of, pass_turn_on, wait_list_at
+from .rules.rate_limits import Rate, try_to_start
+from .rules.reserving import ClosedCircuit, Slot
+from .rules.wait_lists import has_jobs, wait_list_at
 from .support import units
 from .support.ids import digest
 
@@ -28,14 +31,17 @@ Next = Callable[[], Any]
 ErrorTest = Callable[[Any], object]  # It is given an exception.
 
 
-class _Limit:
+class _Limit(Reservable):
     """A middleware that may make a job wait, at no cost in tries."""
 
     def __call__(self, job: Queueable, call_next: Next) -> Any:
         attempt = attempt_of(job)
         if not isinstance(attempt, Attempt):
             return call_next()  # Under `dispatch_sync` there is no queue to wait on.
-        key = self._key(attempt.payload.job)
+        attempt.has_met_a_limit = True
+        key = self.need(attempt.payload.job).key
+        if attempt.cache.use_pass(attempt.stored.id, key):
+            return self._run_with_pass(attempt, key, call_next)
         wait_list = wait_list_at(key, attempt.stored.queue)
         # If an earlier job of this claim has just been refused, there is no need to ask again.
         # A job that has waited does ask, because it may be ahead of that one.
@@ -45,22 +51,23 @@ class _Limit:
             raise Wait(refusal)
         if attempt.waited_for == wait_list:
             attempt.waited_for = ""
-        return self._run_inside(attempt, key, wait_list, call_next)
+        return self._run_after_asking(attempt, key, wait_list, call_next)
 
     def _ask(self, attempt: Attempt, key: str, wait_list: str) -> Blocked | Postponed | None:
-        attempt.commit()  # On SQLite, the store could not write past this session's own lock.
+        attempt.prepare_to_ask_the_store()
         try:
             return self._enter(attempt, key, wait_list)
         except StoreUnavailable:
             return Postponed(1)
 
-    def _key(self, job_name: str) -> str:
-        raise NotImplementedError
+    @abstractmethod
+    def _enter(self, attempt: Attempt, key: str, wait_list: str) -> Blocked | None: ...
 
-    def _enter(self, attempt: Attempt, key: str, wait_list: str) -> Blocked | None:
-        raise NotImplementedError
+    def _run_with_pass(self, attempt: Attempt, key: str, call_next: Next) -> Any:
+        """The job was let through before it was loaded, together with others of its claim."""
+        return call_next()
 
-    def _run_inside(self, attempt: Attempt, key: str, wait_list: str, call_next: Next) -> Any:
+    def _run_after_asking(self, attempt: Attempt, key: str, wait_list: str, call_next: Next) -> Any:
         return call_next()
 
 
@@ -93,25 +100,29 @@ class WithoutOverlapping(_Limit):
         self._name, self._shared = key, shared
         self._slots: int = _parsed(self, "slots", units.count, slots)
 
-    def _key(self, job_name: str) -> str:
-        return locks.OVERLAP + digest("" if self._shared else job_name, self._name)
+    def need(self, job_name: str) -> Slot:
+        return Slot(
+            locks.OVERLAP + digest("" if self._shared else job_name, self._name), self._slots
+        )
 
     def _enter(self, attempt: Attempt, key: str, wait_list: str) -> Blocked | None:
+        """The lock is released as the job is settled or, after a crash, by the workers' upkeep."""
+        job, cache = attempt.stored, attempt.cache
+        came_from = wait_list if attempt.waited_for == wait_list else None
+
         def work(tx: Transaction) -> bool:
-            came_from = wait_list if attempt.waited_for == wait_list else None
-            return locks.acquire(tx, key, self._slots, attempt.stored, came_from)
+            locks.release(tx, cache.holds_to_release([key]))
+            return locks.acquire(tx, key, self._slots, job, came_from=came_from)
 
-        return None if attempt.driver.transact(work) else Blocked(wait_list)
+        if not attempt.driver.transact(work):
+            return Blocked(wait_list)
+        cache.locks.setdefault(job.id, []).append(key)
+        return None
 
-    def _run_inside(self, attempt: Attempt, key: str, wait_list: str, call_next: Next) -> Any:
-        try:
-            if session := attempt.runtime.session():
-                session.expire_all()  # The job's models were loaded before the lock was ours.
-            return call_next()
-        finally:
-            # If this is not reached, or fails, the workers' upkeep frees the lock.
-            job = attempt.stored
-            _afterwards(attempt, lambda tx: locks.release(tx, key, job.id, job.token))
+    def _run_after_asking(self, attempt: Attempt, key: str, wait_list: str, call_next: Next) -> Any:
+        if session := attempt.runtime.session():
+            session.expire_all()  # The job's models were loaded before the lock was ours.
+        return call_next()
 
 
 class RateLimited(_Limit):
@@ -121,27 +132,16 @@ class RateLimited(_Limit):
         self._name = key
         self._limit, self._period = _parsed(self, "rate", units.rate, rate)
 
-    def _key(self, job_name: str) -> str:
-        return "rate:" + digest(self._name, self._period)
+    def need(self, job_name: str) -> Rate:
+        key = "rate:" + digest(self._name, self._period)
+        return Rate(key, digest(self._name), self._limit, self._period)
 
     def _enter(self, attempt: Attempt, key: str, wait_list: str) -> Blocked | None:
-        waited = attempt.waited_for == wait_list
-        name = digest(self._name)
+        rate, waited = self.need(attempt.payload.job), attempt.waited_for == wait_list
         others_wait = waited and has_jobs(attempt.driver, wait_list)
-
-        def work(tx: Transaction) -> Blocked | None:
-            tx.load([key, mark_of(wait_list), hold_key(name)])
-            if not waited and is_occupied(tx, wait_list):
-                return Blocked(wait_list, behind_others=True)
-            if held := time_held(tx, name):
-                return Blocked(wait_list, held)
-            if (delay := take_start(tx, key, self._limit, self._period)) is not None:
-                return Blocked(wait_list, delay)
-            if waited:
-                pass_turn_on(tx, wait_list, others_wait=others_wait)
-            return None
-
-        return attempt.driver.transact(work)
+        return attempt.driver.transact(
+            lambda tx: try_to_start(tx, rate, wait_list, waited=waited, others_wait=others_wait)
+        )
 
 
 class ThrottlesExceptions(_Limit):
@@ -164,8 +164,8 @@ class ThrottlesExceptions(_Limit):
         self._limit: int = _parsed(self, "limit", units.count, limit)
         self._cooldown: float = _parsed(self, "cooldown", units.positive_seconds, cooldown)
 
-    def _key(self, job_name: str) -> str:
-        return "circuit:" + digest(job_name if self._name is None else self._name)
+    def need(self, job_name: str) -> ClosedCircuit:
+        return ClosedCircuit("circuit:" + digest(job_name if self._name is None else self._name))
 
     def _enter(self, attempt: Attempt, key: str, wait_list: str) -> Blocked | None:
         waited = attempt.waited_for == wait_list
@@ -178,14 +178,20 @@ class ThrottlesExceptions(_Limit):
         )
         return None if delay is None else Blocked(wait_list, delay)
 
-    def _run_inside(self, attempt: Attempt, key: str, wait_list: str, call_next: Next) -> Any:
+    def _run_with_pass(self, attempt: Attempt, key: str, call_next: Next) -> Any:
         attempt.tell_worker(InCircuit(key, self._cooldown))
         try:
-            result = call_next()
-        except Exception as error:
-            if self._counts(error):
+            return call_next()
+        except BaseException as error:
+            if not isinstance(error, Wait):
+                attempt.cache.void_passes()
+            # A bulk group is split, and the failure counts when the guilty job runs alone.
+            if isinstance(error, Exception) and not attempt.is_in_a_group and self._counts(error):
                 _afterwards(attempt, lambda tx: circuits.count_failure(tx, key, self._cooldown))
             raise
+
+    def _run_after_asking(self, attempt: Attempt, key: str, wait_list: str, call_next: Next) -> Any:
+        result = self._run_with_pass(attempt, key, call_next)
         with suppress(StoreUnavailable):
             if attempt.driver.get(key, circuits.Circuit):
                 _afterwards(attempt, lambda tx: circuits.close(tx, key, wait_list))

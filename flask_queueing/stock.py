@@ -11,7 +11,8 @@ from flask.cli import ScriptInfo, load_dotenv
 from .app.announcements import announce_duplicates
 from .app.logs import log_stores
 from .app.runtime import EXTENSION, Runtime
-from .attempts.attempt import Attempt, Setup
+from .attempts.attempt import Attempt
+from .attempts.setup import Setup
 from .drivers.base import KEPT, Move, Transaction
 from .drivers.rq import RqDriver, leases
 from .drivers.rq.layout import CENTURY, ENDED_IN_PLACE, PREFIX

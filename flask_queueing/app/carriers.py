@@ -14,6 +14,7 @@ class Carrier:
 
     capture: Callable[[], Any] | None
     restore: Callable[[Any], Any] | None
+    splits_groups: bool = True  # Jobs whose values differ never share a session.
 
 
 def capture_values(carriers: dict[str, Carrier]) -> dict[str, Any]:

@@ -1,16 +1,22 @@
 """From a stored payload back to a job, and a result to its stored form and back."""
 
-from typing import Any
+from collections.abc import Callable, Container, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, TypeVar
 
 import msgspec
 
-from ..errors import DispatchError, UnknownJob, UnreadableJob
+from ..errors import DispatchError, QueueError, UnknownJob, UnreadableJob
 from ..format.codec import Packer, Unpacker, decode_fields
 from ..format.payload import NEWEST_FORMAT, Payload, encode
 from ..format.shapes import NO_TYPES, Types
 from ..jobs.base import Queueable
 from ..jobs.spec import Spec, specs
 from .runtime import Runtime
+
+T = TypeVar("T")
+
+_DAMAGE = (msgspec.DecodeError, ValueError, TypeError, IndexError, ArithmeticError)
 
 
 def find_spec(payload: Payload) -> Spec:
@@ -40,13 +46,46 @@ def restore_job(
     return job
 
 
-def restore_context(runtime: Runtime, payload: Payload) -> dict[str, Any]:
-    return _read(
-        runtime,
-        payload.encrypted,
-        payload.context,
-        Unpacker(NO_TYPES, runtime.models, lenient=True),
-    )
+def restore_jobs(
+    runtime: Runtime, spec: Spec, payloads: Sequence[Payload]
+) -> list[Queueable | Exception]:
+    """Many jobs of one class, with one query for each kind of model.
+
+    A job that cannot be restored has its error in its place.
+    """
+    unpacker = Unpacker(spec.arguments.types, runtime.models)
+    decoded = [_or_error(_decode, runtime, each.encrypted, each.args) for each in payloads]
+    typed = [fields for fields, each in zip(decoded, payloads, strict=True) if each.typed]
+    with _reporting_damage():
+        unpacker.load_together({"jobs": typed})
+
+    def build(fields: dict[str, Any] | Exception, payload: Payload) -> Queueable:
+        if isinstance(fields, Exception):
+            raise fields
+        if payload.typed:
+            with _reporting_damage():
+                fields = unpacker.unpack_fields(fields)
+        job: Queueable = spec.arguments.build(spec.cls, fields)
+        return job
+
+    return [_or_error(build, *pair) for pair in zip(decoded, payloads, strict=True)]
+
+
+def read_context(runtime: Runtime, payload: Payload) -> dict[str, Any]:
+    """The carried values as they are stored. This loads no model."""
+    return _decode(runtime, payload.encrypted, payload.context)
+
+
+def restore_context(
+    runtime: Runtime, payload: Payload, only: Container[str] | None = None
+) -> dict[str, Any]:
+    packed = read_context(runtime, payload)
+    if only is not None:
+        packed = {name: value for name, value in packed.items() if name in only}
+    unpacker = Unpacker(NO_TYPES, runtime.models, lenient=True)
+    with _reporting_damage():
+        unpacker.load_together(packed)
+        return unpacker.unpack_fields(packed)
 
 
 def pack_value(runtime: Runtime, types: Types, label: str, value: object, *, sealed: bool) -> str:
@@ -89,6 +128,29 @@ def _read(
         if bytes(data).count(b'"model"') > 1:  # Most jobs have one, and are spared the search.
             unpacker.load_together(fields)
         return unpacker.unpack_fields(fields)
-    except (msgspec.DecodeError, ValueError, TypeError, IndexError, ArithmeticError) as error:
-        # Not chained, because such errors quote the value.
-        raise UnreadableJob(f"The payload's values are damaged ({type(error).__name__}).") from None
+    except _DAMAGE as error:
+        raise _damaged(error) from None
+
+
+def _decode(runtime: Runtime, is_sealed: bool, data: Any) -> dict[str, Any]:
+    return _read(runtime, is_sealed, data, None)
+
+
+@contextmanager
+def _reporting_damage() -> Iterator[None]:
+    try:
+        yield
+    except _DAMAGE as error:
+        raise _damaged(error) from None
+
+
+def _damaged(error: Exception) -> UnreadableJob:
+    """It must not be chained to the error, which may quote a value."""
+    return UnreadableJob(f"The payload's values are damaged ({type(error).__name__}).")
+
+
+def _or_error(function: Callable[..., T], *arguments: Any) -> T | Exception:
+    try:
+        return function(*arguments)
+    except QueueError as error:
+        return error

@@ -3,79 +3,53 @@
 import logging
 import random
 import time
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass, field
-from typing import NamedTuple, Protocol
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from typing import Protocol
 
 from msgspec import Raw
 
 from .. import signals
-from ..app.carriers import restore_values
-from ..app.connections import Connection
 from ..app.drafts import seconds_from_now
-from ..app.restoring import find_spec, pack_value, restore_context, restore_job, result_types
-from ..app.runtime import Runtime
-from ..errors import DeadlinePassed, DispatchError, JobExpired, StoreUnavailable
+from ..app.restoring import find_spec, pack_value, restore_job, result_types
+from ..errors import DispatchError, StoreUnavailable
 from ..format.failures import describe, rebuild
 from ..format.notices import InCircuit, Notice, Progress
 from ..format.outcomes import (
-    Blocked,
-    Cancelled,
     Committable,
     Done,
     EndedByRq,
     Ending,
     LogSummary,
     Outcome,
-    Postponed,
-    Skipped,
 )
 from ..format.payload import Hook
-from ..format.plans import BATCH, BatchRecord
 from ..format.stored import StoredJob
 from ..jobs.base import Queueable
 from ..jobs.current import running_attempt
-from ..jobs.interrupts import Fail, Release, Snooze, Stop, TimeIsUp
-from ..jobs.options import Defaults
+from ..jobs.interrupts import Release, Snooze, Stop, TimeIsUp
 from ..jobs.spec import Spec, specs
-from ..rules.flows import is_in_halted_batch
-from ..rules.gathering import GATHER, Gathering, gathering_of
+from ..rules.gathering import GATHER
 from ..rules.rate_limits import hold_starts
 from ..rules.stored_events import store_event
-from ..rules.unique import is_superseded, may_wait_longer, release_unique_lock
+from ..rules.unique import release_unique_lock
+from .admission import stop_if_called_off, stop_if_too_late
 from .awaiting import resolve
+from .carrying import carried_context
+from .claim_cache import ClaimCache
 from .committing import LoggedCommits
 from .context import JobContext, Stage
 from .interrupting import Interrupter
 from .pooling import give_back_connections
 from .reporting import announce_outcome
-from .retries import Facts, decide_retry, error_behind, has_expired, is_past_deadline
+from .retries import Facts, decide_retry, error_behind
 from .rewinding import rewind_after_undos
+from .setup import Setup
 
 log = logging.getLogger("flask_queueing.jobs")
 
 _PLAIN_RQ_GRACE = 2  # seconds in which RQ's own timeout gets the first chance
 _NO_TIMEOUT = 1e9
-
-
-class Setup(NamedTuple):
-    """What all the attempts of one worker have in common."""
-
-    runtime: Runtime
-    connection: Connection
-    defaults: Defaults = Defaults()
-    shares_process: bool = False  # Several attempts run in one process at the same time.
-    is_stopping: Callable[[], bool] = lambda: False  # The worker has been told to stop.
-
-
-@dataclass(slots=True)
-class ClaimCache:
-    """Answers from the store that hold for all the jobs of one claim."""
-
-    batches: dict[str, BatchRecord | None] = field(default_factory=dict)
-    refusals: dict[str, Blocked | Postponed] = field(default_factory=dict)  # by lock or limit
-    cancelled: set[str] = field(default_factory=set)  # the ids that its own jobs have cancelled
 
 
 class StepPass(Protocol):
@@ -95,6 +69,8 @@ class Attempt(JobContext):
     interrupter: Interrupter | None = None  # set by a worker that may cut it short
     was_held_up = False  # Another job has blocked the event loop while this one was on it.
     has_blocked_others = False
+    is_in_a_group = False
+    has_met_a_limit = False  # Its middleware has a lock, a rate limit or a circuit breaker.
     _has_receipt = False
     _has_timed_out = False
     _circuits: tuple[InCircuit, ...] = ()
@@ -142,13 +118,19 @@ class Attempt(JobContext):
                 outcome = self._run_in_app_context()
         except BaseException as error:
             if outcome is None:
-                outcome = self._end_with(error)
+                outcome = self.end_with(error)
             else:  # The attempt has ended, and may have committed. It must not run again for this.
                 log.exception("A teardown function raised after %s.", self.payload.name)
         running_attempt.reset(previous)
-        seconds = time.perf_counter() - begun
+        return self.ending(outcome, started, time.perf_counter() - begun)
+
+    def ending(self, outcome: Outcome, started: float, seconds: float) -> Ending:
         ending = Ending(outcome, started, seconds, self.progress, not self.waited_for)
-        ending.log, ending.progress_message = self.log_summary(outcome), self.progress_message
+        ending.progress_message = self.progress_message
+        if self._commits:
+            ending.log = self.log_summary(outcome)
+        if self.cache.locks:
+            ending.locks = self.cache.take_locks_of(self.stored)
         if self._has_timed_out:  # The interruption has passed its circuit breakers unnoticed.
             ending.circuits = self._circuits
         return ending
@@ -170,6 +152,9 @@ class Attempt(JobContext):
     def holds_dispatches(self) -> bool:
         """In a job with steps, a dispatch goes with a checkpoint, or each pass would repeat it."""
         return self.steps is not None or bool(self._commits and self._commits.log.steps.size)
+
+    def begin_steps(self) -> None:
+        """The job has reached its first durable step."""
 
     def start_tries_afresh(self) -> None:
         self.status = self.status.after_checkpoint()
@@ -210,13 +195,16 @@ class Attempt(JobContext):
     def announce(self, outcome: Outcome) -> None:
         announce_outcome(self.runtime.app, self._reference(), self.payload, outcome, self.error)
 
+    def announce_start(self, job: Queueable) -> None:
+        signals.emit(signals.job_started, self.runtime.app, job=self._reference(), instance=job)
+
     def enter_handle(self) -> None:
         if (interrupter := self.interrupter) and not interrupter.is_over:
             if interrupter.cause:
                 raise interrupter.cause
             interrupter.is_exposed = True
         if self.payload.unique and self.options.unique_until == "processing":
-            self.commit()  # On SQLite, the store could not write past a middleware's own writes.
+            self.prepare_to_ask_the_store()
             self.driver.transact(lambda tx: release_unique_lock(tx, self.job_id, self.payload))
         if self.steps:  # A middleware is calling `handle` again, which begins a new pass.
             self.steps, self.commits.unsaved = None, []
@@ -255,8 +243,13 @@ class Attempt(JobContext):
         else:  # A call of `failed()` is never repeated.
             self.commit()
         if isinstance(release, Snooze) and (key := release.hold):
+            self.cache.void_passes()
             with suppress(StoreUnavailable):  # No job can be claimed meanwhile either.
                 self.driver.transact(lambda tx: hold_starts(tx, key, release.delay))
+
+    def prepare_to_ask_the_store(self) -> None:
+        """On SQLite, the store could not write past a lock that the job's own session holds."""
+        self.commit()
 
     def is_stopping(self) -> bool:
         return self.setup.is_stopping()
@@ -299,7 +292,7 @@ class Attempt(JobContext):
                     interrupter.open()
                 if not self.payload.context:
                     return self._perform()
-                with self._carried_context():
+                with carried_context(self.runtime, self.payload):
                     return self._perform()
             finally:
                 if interrupter and not interrupter.is_over:
@@ -307,9 +300,9 @@ class Attempt(JobContext):
         except BaseException as error:
             with suppress(Exception):  # A broken connection must not hide the error.
                 self.rollback()
-            return self._end_with(error)
+            return self.end_with(error)
 
-    def _end_with(self, raised: BaseException) -> Outcome:
+    def end_with(self, raised: BaseException) -> Outcome:
         if self._has_receipt and self.ended_as is not None:
             # Its writes are committed, so nothing that is raised afterwards can change its ending.
             outcome = self.ended_as
@@ -337,62 +330,28 @@ class Attempt(JobContext):
         if self.payload.event_key:
             return self._store_event(self.payload.event_key)
         spec = find_spec(self.payload)
-        self._stop_unless_it_should_run()
+        self.stop_unless_it_should_run()
         if self.payload.hook:
             self._call_failed_hook(spec, self.payload.hook)
         else:
             job = self._load_job(spec)
             if signals.job_started.receivers:
-                self._announce_start(job)
+                self.announce_start(job)
             self.call(job, spec)
         assert self.ended_as is not None
         if signals.job_succeeded.receivers or not isinstance(self.ended_as, Done):
             self.announce(self.ended_as)
         return self.ended_as
 
-    def _stop_unless_it_should_run(self) -> None:
-        payload, status = self.payload, self.status
+    def stop_unless_it_should_run(self) -> None:
+        payload, status, cache = self.payload, self.status, self.cache
         if payload.hook:
             return
-        if self.job_id in self.cache.cancelled or (payload.batch and self._is_in_halted_batch()):
-            raise Stop(Cancelled())
-        if payload.parent.startswith(GATHER) and self._is_no_longer_gathered():
-            raise Stop(Cancelled())
+        if payload.parent or cache.cancelled:
+            stop_if_called_off(self.driver, cache, self.stored, payload, status)
         if status.revived and status.has_log:
             rewind_after_undos(self.commits, self.driver, self.stored.id, status)
-        if status.killed_by:
-            raise rebuild(status.killed_by)
-        if payload.extras and has_expired(payload.extras, status, self.driver.clock()):
-            raise Stop(Cancelled(describe(JobExpired("The job expired before it could start."))))
-        has_deadline = payload.retry_for is not None and (self.number > 1 or not status.has_log)
-        if has_deadline and is_past_deadline(payload, status, self.driver.clock()):
-            raise Fail(DeadlinePassed("The job's retry_until passed before this attempt."))
-        may_be_superseded = payload.debounce and not (status.revived or status.has_log)
-        if may_be_superseded and self._gives_way_to_a_later_job():
-            raise Stop(Skipped())
-
-    def _gives_way_to_a_later_job(self) -> bool:
-        is_late = is_superseded(self.driver, self.job_id, self.payload)
-        if not (limit := self.options.max_debounce):
-            return is_late
-        job_id, payload = self.job_id, self.payload
-        return self.driver.transact(
-            lambda tx: may_wait_longer(tx, job_id, payload, limit, is_superseded=is_late)
-        )
-
-    def _is_in_halted_batch(self) -> bool:
-        def read_batch(batch_id: str) -> BatchRecord | None:
-            if batch_id not in self.cache.batches:
-                self.cache.batches[batch_id] = self.driver.get(BATCH + batch_id, BatchRecord)
-            return self.cache.batches[batch_id]
-
-        if self.stored.read_status().failed:
-            return False  # After `rq requeue`, the failure that halts the batch is this job's own.
-        return is_in_halted_batch(self.payload, read_batch, revived=self.status.revived)
-
-    def _is_no_longer_gathered(self) -> bool:
-        key = gathering_of(self.payload.parent)
-        return not self.status.revived and self.driver.get(key, Gathering) is None
+        stop_if_too_late(self.driver, self.job_id, payload, status, self.options)
 
     def _store_event(self, event_key: str) -> Outcome:
         """A worker of 0.1.0 has forwarded an event from the outbox, and taken it for a job."""
@@ -409,9 +368,6 @@ class Attempt(JobContext):
             give_back_connections(session)
         return job
 
-    def _announce_start(self, job: Queueable) -> None:
-        signals.emit(signals.job_started, self.runtime.app, job=self._reference(), instance=job)
-
     def _call_failed_hook(self, spec: Spec, hook: Hook) -> None:
         self.job_id, self.number = hook.job_id, hook.attempt
         self.job = self._load_job(spec, lenient=True)
@@ -424,18 +380,6 @@ class Attempt(JobContext):
         from . import plain_rq  # Importing RQ is slow, and only the Redis connection needs it.
 
         return EndedByRq(plain_rq.perform(self.driver, self.stored, self.runtime.packages))
-
-    @contextmanager
-    def _carried_context(self) -> Iterator[None]:
-        with ExitStack() as stack:
-            try:
-                values = restore_context(self.runtime, self.payload)
-                restore_values(self.runtime.registered.carriers, values, stack)
-            except Exception:
-                # This may be the very error that failed the job. Its `failed()` must still run.
-                if not self.payload.hook:
-                    raise
-            yield
 
     def _reference(self) -> signals.JobRef:
         return signals.JobRef(self.stored.id, self.payload.name, self.stored.queue, self.number)

@@ -37,8 +37,9 @@ def new_loop() -> asyncio.AbstractEventLoop:
     return loop
 
 
-def is_async(spec: Spec) -> bool:
-    return inspect.iscoroutinefunction(spec.arguments.handler)
+def can_share_a_loop(spec: Spec) -> bool:
+    """The jobs of a bulk group run in turn, so they get a thread even if they are async."""
+    return inspect.iscoroutinefunction(spec.arguments.handler) and not spec.options.bulk
 
 
 def resolve(result: Any) -> Any:

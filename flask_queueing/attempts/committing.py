@@ -1,23 +1,26 @@
 """Committing an attempt's writes together with entries in its job's commit log."""
 
 import time
+from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
 import sqlalchemy as sa
+from sqlalchemy.orm import Session
 
 from ..app import transaction
 from ..app.connections import Connection
 from ..app.logs import log_stores
 from ..app.runtime import Runtime
 from ..drivers.base import Driver
+from ..drivers.sql import SqlDriver
 from ..drivers.sql.link import is_outage
 from ..errors import StepError, StoreUnavailable
 from ..format.log_entries import Checkpoint, LogEntry, Receipt
-from ..format.outcomes import Committable, Outcome, Returned
+from ..format.outcomes import Committable, LogSummary, Outcome, Returned
 from ..format.status import JobStatus
 from ..format.stored import StoredJob
-from ..jobs.interrupts import Stop
-from ..rules.commit_log import CommitLog, last_start
+from ..jobs.interrupts import NeedsToRunAlone, Stop
+from ..rules.commit_log import CommitLog, last_start, log_key
 from .interrupting import stop_if_interrupted
 
 _PAUSE_IN_OUTAGE = 0.5
@@ -96,25 +99,17 @@ class LoggedCommits:
         added_to: list[Driver] = []
         if (session := self._runtime.session()) is None:
             return added_to
-
-        def add_entries(engines: set[sa.Engine]) -> None:
-            found = [self._runtime.connections.tables_in(engine) for engine in engines]
-            stores = [tables for tables in found if tables]
-            for entry in entries:
-                # A database without the queue's tables gets no copy. A receipt then never counts,
-                # and the job is repeated. A checkpoint has to count, or its job would never end.
-                entry.copies = len(found if isinstance(entry, Receipt) else stores)
-            for tables in stores:
-                if tables not in added_to:
-                    for skip, entry in enumerate(entries):
-                        self._add(entry, tables, skip, within=tables.connection_of(session))
-                    added_to.append(tables)
-
         if not self._joins_writes:
             session.commit()
             return added_to
+
+        def add_entries(tables: SqlDriver, connection: sa.Connection) -> None:
+            for skip, entry in enumerate(entries):
+                self._add(entry, tables, skip, within=connection)
+            added_to.append(tables)
+
         try:
-            transaction.commit_and_report(session, add_entries)
+            _commit_with_copies(self._runtime, session, entries, add_entries)
         except Exception as error:
             if added_to and is_outage(error):
                 session.rollback()
@@ -151,3 +146,63 @@ class LoggedCommits:
                 time.sleep(_PAUSE_IN_OUTAGE)  # The job's timeout puts an end to this.
         if receipt or self.log.steps.size != checkpoints:
             self.stop(receipt.outcome if receipt else Returned())
+
+
+class GroupCommit:
+    """Makes the one commit of a bulk group, with a receipt for each job. None has a log so far."""
+
+    def __init__(self, runtime: Runtime, connection: Connection) -> None:
+        self._runtime, self._joins_writes = runtime, connection.is_durable
+        self._with_receipt: set[str] = set()
+        self._has_committed = False
+
+    def commit(self, jobs: Sequence[tuple[StoredJob, JobStatus, Committable]]) -> None:
+        stop_if_interrupted()
+        if (session := self._runtime.session()) is None:
+            return
+        if not self._joins_writes:
+            session.commit()
+            return
+        now = time.time()
+        receipts = {
+            log_key(job.id, 0): Receipt(end, last_start(status), token=job.token, number=1, at=now)
+            for job, status, end in jobs
+        }
+
+        def add_receipts(tables: SqlDriver, connection: sa.Connection) -> None:
+            self._with_receipt = {job.id for job, _, _ in jobs}
+            if not tables.add_records(receipts, within=connection):
+                raise NeedsToRunAlone("has been taken over, or has committed before")
+
+        _commit_with_copies(self._runtime, session, list(receipts.values()), add_receipts)
+        self._has_committed = True
+
+    def summary(self, job: StoredJob) -> LogSummary | None:
+        """After a commit that raised, the job's next attempt reads from its log what happened."""
+        if job.id not in self._with_receipt:
+            return None
+        return LogSummary(size=1, is_plain=self._has_committed)
+
+
+def _commit_with_copies(
+    runtime: Runtime,
+    session: Session,
+    entries: Sequence[Receipt | Checkpoint],
+    add: Callable[[SqlDriver, sa.Connection], None],
+) -> None:
+    """Commit, and just before that, have `add` put the entries into each database written to."""
+    served: list[SqlDriver] = []
+
+    def on_writes(engines: set[sa.Engine]) -> None:
+        found = [runtime.connections.tables_in(engine) for engine in engines]
+        stores = [tables for tables in found if tables]
+        for entry in entries:
+            # A database without the queue's tables gets no copy. A receipt then never counts,
+            # and the job is repeated. A checkpoint has to count, or its job would never end.
+            entry.copies = len(found if isinstance(entry, Receipt) else stores)
+        for tables in stores:
+            if tables not in served:
+                add(tables, tables.connection_of(session))
+                served.append(tables)
+
+    transaction.commit_and_report(session, on_writes)

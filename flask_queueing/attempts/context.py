@@ -2,7 +2,7 @@
 
 import inspect
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from enum import Enum, auto
 from functools import partial
 from typing import Any
@@ -13,7 +13,8 @@ from ..app.runtime import Runtime
 from ..errors import DefinitionError, QueueError
 from ..format.outcomes import Done, Outcome, Skipped
 from ..format.payload import Payload
-from ..jobs.base import Dispatchable, Queueable
+from ..format.stored import StoredJob
+from ..jobs.base import Dispatchable, Middleware, Queueable
 from ..jobs.info import BatchInfo
 from ..jobs.interrupts import Fail, Release, Stop
 from ..jobs.options import NO_OPTIONS, Options
@@ -46,6 +47,8 @@ class JobContext:
     ended_as: Outcome | None = None  # set by its final commit
     progress: tuple[float, float] | None = None
 
+    layers: Sequence[Middleware] = ()
+
     _member_drafts: list[Draft] | None = None
 
     runtime: Runtime
@@ -58,7 +61,7 @@ class JobContext:
         """If a middleware skips the job, `stage` never reaches `HANDLING`."""
         self.job, self.stage = job, Stage.MIDDLEWARE
         leading = spec.leading_arguments(job)
-        layers = [*self.runtime.registered.middleware, *job.middleware(*leading)]
+        self.layers = layers = self._layers_around(job, leading)
         if not layers:
             self._handle(spec, leading)
             return
@@ -75,6 +78,22 @@ class JobContext:
             self.commit()  # This is for what a middleware has written after the job's own commit.
         else:  # A middleware has caught what the job raised.
             self.commit_ending(Done(self.options.keep_for))
+
+    def of_job(self, job: object) -> "JobContext":
+        """Only in a bulk group are there other jobs than this one to ask about."""
+        return self
+
+    def call_handler(self, spec: Spec, leading: tuple[Any, ...]) -> Any:
+        if spec.handles_many:
+            return self.call_handle_many(spec, [self.job])[0]
+        services = self.runtime.services.supply(spec.needs) if spec.needs.resolved else {}
+        return resolve(self.job.handle(*leading, **services))
+
+    def call_handle_many(self, spec: Spec, jobs: list[Any]) -> Sequence[Any]:
+        """Returns each job's result."""
+        results = resolve(spec.cls.handle_many(jobs, **self.runtime.services.supply(spec.needs)))
+        has_one_for_each = isinstance(results, list | tuple) and len(results) == len(jobs)
+        return results if has_one_for_each else [None] * len(jobs)
 
     def enter_handle(self) -> None:
         """The middleware has let the job through."""
@@ -140,13 +159,15 @@ class JobContext:
         inherited = Inherited.of(self.payload)
         self._member_drafts.extend(draft(self.runtime, job, inherited=inherited) for job in jobs)
 
+    def _layers_around(self, job: Queueable, leading: tuple[Any, ...]) -> list[Middleware]:
+        return [*self.runtime.registered.middleware, *job.middleware(*leading)]
+
     def _handle(self, spec: Spec, leading: tuple[Any, ...]) -> Any:
         """The commit is in here, so that a middleware's lock covers it."""
         self.enter_handle()
         try:
             try:
-                services = self.runtime.services.supply(spec.needs) if spec.needs.resolved else {}
-                self.result = resolve(self.job.handle(*leading, **services))
+                self.result = self.call_handler(spec, leading)
             except Release as release:
                 self.commit_release(release)
                 raise
@@ -158,3 +179,21 @@ class JobContext:
             self.after_handle_raised(error)
             raise
         return self.result
+
+
+class Forecast(JobContext):
+    """Stands in for the attempts of jobs that are only asked for their middleware."""
+
+    def __init__(self, runtime: Runtime, connection_name: str) -> None:
+        self.runtime, self.connection_name = runtime, connection_name
+
+    @property
+    def holds_dispatches(self) -> bool:
+        return True  # No commit follows, so they are dropped.
+
+    def middleware_of(
+        self, job: Queueable, spec: Spec, stored: StoredJob, payload: Payload
+    ) -> list[Middleware]:
+        self.job, self.job_id, self.payload = job, stored.id, payload
+        self.number = stored.read_status().attempts + 1
+        return self._layers_around(job, spec.leading_arguments(job))

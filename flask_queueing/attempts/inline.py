@@ -3,8 +3,11 @@
 import contextvars
 import threading
 import time
+from collections import deque
+from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 from datetime import UTC, datetime
+from functools import partial
 from itertools import count
 
 from flask import has_app_context
@@ -17,13 +20,18 @@ from ..app.connections import Connection
 from ..app.runtime import Runtime
 from ..drivers.memory import MemoryDriver
 from ..errors import QueueError
-from ..format.outcomes import Outcome, Suspended, Waiting
+from ..format.outcomes import RETURNED, Ending, Outcome, Returned, Suspended, Waiting
 from ..format.stored import StoredJob
 from ..format.tokens import Token
 from ..rules.pauses import AWAITS, NEVER
 from ..rules.settling import settle
 from ..rules.spent_logs import delete_spent_logs
-from .attempt import Attempt, Setup
+from .attempt import Attempt
+from .claim_cache import ClaimCache
+from .group import Group
+from .grouping import claim_whole_groups, take_group
+from .reservations import Reservations
+from .setup import Setup
 
 _MOST_ROUNDS = 10_000
 _PURGE_EVERY = 60
@@ -69,12 +77,12 @@ class InlineWorker:
         while polled := driver.poll().waits:
             queue = min(polled, key=polled.__getitem__)
             if polled[queue] <= 0:
-                token = Token("inline", "0", str(next(self._tokens)))
-                for job in driver.claim(queue, 1, str(token)):
-                    if job.due > round_began:
-                        rounds, round_began = rounds + 1, driver.now()
-                    if not isinstance(self._run(setup, job), Waiting):
-                        attempts += 1
+                token = str(Token("inline", "0", str(next(self._tokens))))
+                jobs = claim_whole_groups(partial(driver.claim, queue, token=token), 1)
+                if jobs and jobs[0].due > round_began:
+                    rounds, round_began = rounds + 1, driver.now()
+                outcomes = self._run_first_of(setup, jobs) if jobs else []
+                attempts += sum(not isinstance(outcome, Waiting) for outcome in outcomes)
             elif sweep_halted_batches(Admin(setup.runtime, setup.connection)):
                 continue
             elif driver.claimed():
@@ -99,16 +107,42 @@ class InlineWorker:
             if job.waits_for == "event" and any(s.until and s.until <= now for s in job.steps[-1:]):
                 job.end_wait()
 
+    def _run_first_of(self, setup: Setup, jobs: list[StoredJob]) -> list[Outcome]:
+        """Run the first job, or its bulk group. The others go back."""
+        others = deque(jobs[1:])
+        together = take_group(setup.runtime, jobs[0], others)
+        if others:
+            settle(self.driver, [(job, RETURNED) for job in others])
+        if len(together) == 1:
+            return [self._run(setup, jobs[0])]
+        cache, reservations = ClaimCache(), Reservations(setup, tell_worker=lambda notice: None)
+        group = Group(setup, together, cache)
+        reservations.make(group.members[0], together[1:])
+        endings = group.run()
+        reservations.end_claim(cache)
+        self._settle(setup, group.members, endings)
+        if isinstance(group.error, KeyboardInterrupt):
+            raise group.error
+        return [ending.outcome for ending in endings if not isinstance(ending.outcome, Returned)]
+
     def _run(self, setup: Setup, job: StoredJob, cause: BaseException | None = None) -> Outcome:
         attempt = Attempt(setup, job, cause=cause)
         ending = attempt.run()
         if isinstance(ending.outcome, Suspended) and ending.outcome.pause.kind == "event":
             # Putting the clock forward for another job's delay must not make this wait time out.
             ending.outcome.pause = replace(ending.outcome.pause, until=None)
-        settled = settle(self.driver, [(job, ending)])
-        announce_duplicates(self._setup.runtime.app, settled.duplicates)
-        if isinstance(attempt.error, KeyboardInterrupt):
-            raise attempt.error
-        for hook in settled.hooks:
-            self._run(setup, hook, attempt.error)
+        self._settle(setup, [attempt], [ending])
         return ending.outcome
+
+    def _settle(self, setup: Setup, attempts: Sequence[Attempt], endings: list[Ending]) -> None:
+        """Store the endings, and make the calls of `failed()` that follow from them."""
+        ended = [(each.stored, ending) for each, ending in zip(attempts, endings, strict=True)]
+        settled = settle(self.driver, ended)
+        announce_duplicates(setup.runtime.app, settled.duplicates)
+        errors = {each.stored.id: each.error for each in attempts}
+        for error in errors.values():
+            if isinstance(error, KeyboardInterrupt):
+                raise error
+        for call in settled.hooks:
+            hook = call.read_payload().hook
+            self._run(setup, call, errors.get(hook.job_id) if hook else None)

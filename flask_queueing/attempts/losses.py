@@ -25,8 +25,9 @@ from ..format.outcomes import (
 from ..format.stored import StoredJob
 from ..format.tokens import worker_of
 from ..rules.settling import Settled, settle
-from .attempt import Attempt, Setup
+from .attempt import Attempt
 from .retries import WorkerWentSilent, error_behind
+from .setup import Setup
 from .suspicion import note_crash
 
 log = logging.getLogger("flask_queueing")

@@ -17,7 +17,7 @@ _BOOKKEEPING = (
 )
 # The next jobs need these intact. An exception may pass through them, but must not start there.
 _SHARED_MACHINERY = ("asyncio", "flask_queueing.attempts", "gevent", "logging", "sqlalchemy.pool")
-_ATTEMPT = "flask_queueing.attempts.attempt"
+_OUTERMOST = ("flask_queueing.attempts.attempt", "flask_queueing.attempts.group")
 
 
 def outwards(frame: FrameType | None) -> list[FrameType]:
@@ -25,7 +25,7 @@ def outwards(frame: FrameType | None) -> list[FrameType]:
     frames = []
     while frame is not None:
         frames.append(frame)
-        frame = None if _module_of(frame) == _ATTEMPT else frame.f_back
+        frame = None if _module_of(frame) in _OUTERMOST else frame.f_back
     return frames
 
 

@@ -11,7 +11,7 @@ from flask.cli import ScriptInfo, with_appcontext
 
 from ..app.connections import Connection
 from ..app.runtime import Runtime, current_runtime
-from ..attempts.attempt import Setup
+from ..attempts.setup import Setup
 from ..drivers.sql import schema
 from ..errors import ConfigurationError
 from ..jobs.options import Defaults, backoff_steps

@@ -42,4 +42,10 @@ class InLine(Struct, tag=True, array_like=True):
     is_waiting: bool
 
 
-Notice = Progress | InCircuit | AtStep | AtCheckpoint | LastSeen | InLine
+class Reserving(Struct, tag=True, array_like=True):
+    """Locks are being taken for jobs of the claim that have not started, and may never start."""
+
+    locks: dict[str, list[str]]  # their keys, by job
+
+
+Notice = Progress | InCircuit | AtStep | AtCheckpoint | LastSeen | InLine | Reserving

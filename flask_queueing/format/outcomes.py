@@ -1,5 +1,6 @@
 """How an attempt ended. Each kind of ending is a class, and `kind` is the word that users see."""
 
+from collections.abc import Sequence
 from typing import ClassVar
 
 from msgspec import Struct
@@ -105,6 +106,7 @@ class Returned(Struct, tag=True, array_like=True):
 
     kind: ClassVar[str] = "returned"
     solo: bool = False  # From now on, it must be claimed alone.
+    largest_group: int = 0  # Its bulk group was split, and the next may have only so many jobs.
 
 
 class Undecided(Struct, tag=True, array_like=True):
@@ -140,7 +142,7 @@ class LogSummary(Struct, array_like=True):
     undos: tuple[NewJob, ...] = ()  # latest first, if the job has failed or been cancelled
 
 
-class Ending(Struct, array_like=True):
+class Ending(Struct, array_like=True, omit_defaults=True):
     """An outcome, with what was observed during its attempt."""
 
     outcome: Outcome
@@ -149,6 +151,7 @@ class Ending(Struct, array_like=True):
     progress: tuple[float, float] | None = None
     took_its_turn: bool = False  # It got past the lock or the limit that it had waited for.
     log: LogSummary | None = None
+    locks: Sequence[str] = ()  # the keys of those that are released as it is settled
     circuits: tuple[InCircuit, ...] = ()  # those that a killed attempt could not tell
     progress_message: str = ""
 

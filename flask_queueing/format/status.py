@@ -57,6 +57,7 @@ class JobStatus(Struct, omit_defaults=True, frozen=True):
     failed: bool = False  # It failed for good, and its flows have been told.
     revived: bool = False  # It was retried by hand, so its original deadline no longer counts.
     solo: bool = False  # It shared a claim when a whole worker died, and now runs alone.
+    largest_group: int = 0  # set once its bulk group has been split
     waited_for: str = ""  # the wait list that it was last on
     unknown_since: float | None = None  # when a worker first found that it lacks the job's class
     progress: tuple[float, float] | None = None

@@ -31,7 +31,7 @@ class Fields:
 
     def __init__(self, cls: Any) -> None:
         self.types = Types.of(cls)
-        self.handler = cls.handle
+        self.handler = cls.handle if hasattr(cls, "handle") else cls.handle_many.__func__
         self._names = dict.fromkeys(field.name for field in dataclasses.fields(cls)).keys()
 
     def read(self, job: Any) -> dict[str, Any]:

@@ -73,6 +73,9 @@ class RunningAttempt(Protocol):
     def holds_dispatches(self) -> bool:
         """Whether a dispatch has to go with the next commit, even if nothing has been written."""
 
+    def of_job(self, job: object) -> "RunningAttempt":
+        """The attempt of one of the jobs that a `handle_many` was given, or else this one."""
+
     def before_release(self) -> None: ...
 
     def find_batch(self) -> BatchInfo | None: ...
@@ -93,7 +96,7 @@ running_attempt: ContextVar[RunningAttempt] = ContextVar("flask_queueing.attempt
 def attempt_of(job: object) -> RunningAttempt:
     if (attempt := running_attempt.get(None)) is None:
         raise QueueError(f"{type(job).__name__} is not running. Try dispatch_sync().")
-    return attempt
+    return attempt.of_job(job)
 
 
 def current_client() -> Client:

@@ -46,3 +46,11 @@ class Stop(Interrupt):
 
 class Wait(Stop):
     """The job cannot start yet, and goes back without using a try."""
+
+
+class NeedsToRunAlone(Interrupt):
+    """A job of a bulk group does something that would harm the others. Its text says what."""
+
+    def __init__(self, reason: str, *, applies_to_all: bool = False) -> None:
+        super().__init__(reason)
+        self.applies_to_all = applies_to_all  # The other jobs of its class will do the same.

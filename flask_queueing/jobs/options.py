@@ -18,6 +18,7 @@ from .mixins import give_way_to_mixins
 
 CONNECTIONS = ("database", "redis", "sync")
 HIGHEST_PRIORITY = 1000
+LARGEST_GROUP = 1000
 _QUEUE_NAME = re.compile(r"\w[\w.:-]{0,63}")
 MAY_BE_METHODS = ("queue", "delay")  # Such a method is asked at each dispatch.
 
@@ -61,6 +62,12 @@ def _priority(value: object) -> int:
             f"{value!r} is not a whole number from -{HIGHEST_PRIORITY} to {HIGHEST_PRIORITY}"
         )
     return int(value)
+
+
+def _group_size(value: object) -> int:
+    if (size := units.count(value)) > LARGEST_GROUP:
+        raise ValueError(f"a group can have up to {LARGEST_GROUP:,} jobs")
+    return size
 
 
 def duration_or_moment(value: object) -> float | datetime:
@@ -126,6 +133,7 @@ class LaterOptions:
     priority: ClassVar[Annotated[int | None, _priority]] = None
     expires: ClassVar[Annotated[Duration | datetime | None, duration_or_moment]] = None
     max_debounce: ClassVar[Annotated[Duration | None, units.positive_seconds]] = None
+    bulk: ClassVar[Annotated[int | None, _group_size]] = None
 
 
 def _parser_in(annotation: object) -> Any:

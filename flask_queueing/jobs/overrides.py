@@ -12,8 +12,8 @@ from .spec import spec_of
 
 T = TypeVar("T")
 
-# These say which jobs count as the same, and so have to be alike for a whole class.
-_FIXED = {"job_name", "unique", "unique_for", "unique_until", "debounce", "max_debounce"}
+# These say which jobs count as the same or run together, and so hold for a whole class.
+_FIXED = {"bulk", "job_name", "unique", "unique_for", "unique_until", "debounce", "max_debounce"}
 # A worker reads these from the class, unless the payload has them.
 READ_BY_WORKERS = ("tries", "timeout", "backoff", "keep_for", "delete_when_missing_models")
 _PARSERS: dict[str, Callable[[Any], Any]] = {

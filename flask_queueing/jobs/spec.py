@@ -28,6 +28,7 @@ class Spec:
     has_unique_id: bool
     has_failed_hook: bool
     has_fair_key: bool
+    handles_many: bool  # `handle_many` is called in the place of `handle`.
     option_methods: tuple[str, ...]  # those of `queue` and `delay` that are methods
 
     def leading_arguments(self, job: object) -> tuple[Any, ...]:
@@ -66,7 +67,9 @@ def spec_of(cls: type) -> Spec:
 
 
 def register(cls: Any, arguments_of: Callable[[Any], Arguments]) -> None:
-    if not callable(getattr(cls, "handle", None)):
+    options, has_unique_id = Options.of_class(cls), hasattr(cls, "unique_id")
+    handles_many = _handles_many(cls, options)
+    if not (handles_many or callable(getattr(cls, "handle", None))):
         raise DefinitionError(
             f"{cls.__name__} has no handle() method. Add one, or mark a base class with "
             f"`class {cls.__name__}(..., abstract=True)`."
@@ -75,9 +78,13 @@ def register(cls: Any, arguments_of: Callable[[Any], Arguments]) -> None:
     leading = ["self", "event"] if arguments.takes_event else ["self"]
     refuse_generator(arguments.handler)
     _check_hooks(cls, leading)
-    options, has_unique_id = Options.of_class(cls), hasattr(cls, "unique_id")
     _check_uniqueness(cls, options, has_unique_id)
-    needs = Needs(cls.handle, skip=len(leading))
+    if handles_many and arguments.takes_event:
+        raise DefinitionError(
+            f"{cls.__name__} is a listener, so it has handle(self, event) and no handle_many(). "
+            "Dispatch a job that has one from a plain Listener."
+        )
+    needs = Needs(cls.handle_many, skip=1) if handles_many else Needs(cls.handle, skip=len(leading))
     name = _take_name(cls)
     specs[name] = _by_class[cls] = Spec(
         cls=cls,
@@ -89,6 +96,7 @@ def register(cls: Any, arguments_of: Callable[[Any], Arguments]) -> None:
         has_unique_id=has_unique_id,
         has_failed_hook=hasattr(cls, "failed"),
         has_fair_key=_is_method(cls, "fair_key") and _accepts(cls, "fair_key", leading),
+        handles_many=handles_many,
         option_methods=_option_methods(cls),
     )
 
@@ -108,6 +116,23 @@ def _take_name(cls: type) -> str:
         )
     take_name(cls, name, holder)
     return name
+
+
+def _handles_many(cls: type[Any], options: Options) -> bool:
+    """Without `bulk`, a method of that name is the class's own business."""
+    if not hasattr(cls, "handle_many"):
+        return False
+    if not options.bulk:
+        if not hasattr(cls, "handle"):
+            raise DefinitionError(f"{cls.__name__}.handle_many() needs a size, as in bulk = 100.")
+        return False
+    is_on_the_class = isinstance(as_written(cls, "handle_many"), classmethod)
+    if not (is_on_the_class and signature_of(cls.handle_many).parameters):
+        raise DefinitionError(
+            f"{cls.__name__}.handle_many must be a @classmethod: def handle_many(cls, jobs)."
+        )
+    refuse_generator(cls.handle_many)
+    return True
 
 
 def _check_uniqueness(cls: type, options: Options, has_unique_id: bool) -> None:

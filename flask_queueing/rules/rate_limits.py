@@ -1,23 +1,69 @@
 """The limits behind `RateLimited`. Each is a log of the starts in its latest period."""
 
+from typing import NamedTuple
+
 from ..drivers.base import Transaction
+from ..format.outcomes import Blocked
+from .wait_lists import is_occupied, mark_of, pass_turn_on
 
 _ENTRIES_PER_PERIOD = 100
+_SHORTEST_LEAD = 0.05  # seconds
+
+_Log = list[tuple[float, int]]  # moments, earliest first, and the number of starts at each
 
 
-def take_start(tx: Transaction, key: str, limit: int, period: float) -> float | None:
-    """Count one start. If the limit has been reached, return the wait for the next one instead."""
-    log = tx.get(key, list[tuple[float, int]]) or []
-    log = [(moment, starts) for moment, starts in log if moment + period > tx.now]
-    if sum(starts for _, starts in log) >= limit:
+class Rate(NamedTuple):
+    """At most `limit` starts in any `period`."""
+
+    key: str
+    name: str  # the digest of the user's key, which the limits of all periods share
+    limit: int
+    period: float
+
+    @property
+    def lead(self) -> float:
+        """For how long a start that was reserved ahead of its job may be used."""
+        return max(self.period / _ENTRIES_PER_PERIOD, _SHORTEST_LEAD)
+
+    def records(self, wait_list: str) -> list[str]:
+        return [self.key, mark_of(wait_list), hold_key(self.name)]
+
+
+def try_to_start(
+    tx: Transaction,
+    rate: Rate,
+    wait_list: str,
+    *,
+    waited: bool = False,
+    others_wait: bool = False,
+    within: float = 0,
+) -> Blocked | None:
+    """Count a start that comes `within` so many seconds, or say why the job has to wait."""
+    tx.load(rate.records(wait_list))
+    if not waited and is_occupied(tx, wait_list):
+        return Blocked(wait_list, behind_others=True)
+    if held := time_held(tx, rate.name):
+        return Blocked(wait_list, held)
+    log = _recent_starts(tx, rate)
+    if sum(starts for _, starts in log) >= rate.limit:
         oldest, _ = log[0]
-        return oldest + period - tx.now
-    # Starts that are close together share one entry, which has the time of the latest.
-    width, starts = period / _ENTRIES_PER_PERIOD, 1
-    if log and log[-1][0] // width == tx.now // width:
-        starts += log.pop()[1]
-    tx.put(key, [*log, (tx.now, starts)], period)
+        return Blocked(wait_list, oldest + rate.period - tx.now)
+    _save(tx, rate, _with_a_start(log, tx.now + within, rate))
+    if waited:
+        pass_turn_on(tx, wait_list, others_wait=others_wait)
     return None
+
+
+def give_back_starts(tx: Transaction, rate: Rate, moment: float, unused: int) -> None:
+    """Take starts out of the log again. They were counted at `moment`, or at the next entry."""
+    log = _recent_starts(tx, rate)
+    if moment + rate.period <= tx.now:
+        return  # They have left the log already.
+    for position, (counted_at, starts) in enumerate(log):
+        if counted_at >= moment:
+            log[position] = counted_at, max(starts - unused, 0)
+            _save(tx, rate, [entry for entry in log if entry[1]])
+            return
 
 
 def hold_starts(tx: Transaction, name: str, seconds: float) -> None:
@@ -32,3 +78,27 @@ def time_held(tx: Transaction, name: str) -> float:
 
 def hold_key(name: str) -> str:
     return f"hold:{name}"
+
+
+def _recent_starts(tx: Transaction, rate: Rate) -> _Log:
+    log = tx.get(rate.key, _Log) or []
+    return [(moment, starts) for moment, starts in log if moment + rate.period > tx.now]
+
+
+def _with_a_start(log: _Log, moment: float, rate: Rate) -> _Log:
+    """Starts that are close together share one entry, which has the time of the latest."""
+    if not log:
+        return [(moment, 1)]
+    latest, starts = log[-1]
+    width = rate.period / _ENTRIES_PER_PERIOD
+    if moment // width > latest // width:
+        return [*log, (moment, 1)]
+    return [*log[:-1], (max(moment, latest), starts + 1)]
+
+
+def _save(tx: Transaction, rate: Rate, log: _Log) -> None:
+    if log:
+        latest, _ = log[-1]
+        tx.put(rate.key, log, latest + rate.period - tx.now)
+    else:
+        tx.delete(rate.key)

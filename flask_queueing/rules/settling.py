@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 
 from msgspec.structs import replace
 
@@ -10,6 +11,7 @@ from ..drivers.base import Driver, Move, Transaction
 from ..errors import StoreUnavailable
 from ..format.failures import describe
 from ..format.outcomes import (
+    RETURNED,
     Blocked,
     Cancelled,
     Done,
@@ -38,11 +40,11 @@ from .circuits import count_failure
 from .departures import REMEMBERED_FOR, note_departure
 from .flows import Flows
 from .gathering import Gathering, call_off_gathering, is_called_off
-from .locks import wait_for_lock
+from .locks import Hold, release, wait_for_lock
 from .pauses import put_aside
 from .spent_logs import SpentLogList
 from .steps import last_final_failure, undo_chain_id
-from .wait_lists import give_up_turn, wait_behind_others, wait_for_time
+from .wait_lists import give_up_turn, records_to_wait_on, wait_behind_others, wait_for_time
 
 log = logging.getLogger("flask_queueing")
 
@@ -96,9 +98,12 @@ class Settlement:
 
     def run(self, ended: Sequence[Ended]) -> Settled:
         tx, involved = self.tx, []
+        holds: list[Hold] = []
         for job, ending in ended:
             outcome = ending.outcome
-            if isinstance(outcome, Returned) and not (outcome.solo or ending.log):
+            if ending.locks:
+                holds += (Hold(key, job.id, job.token) for key in ending.locks)
+            if outcome == RETURNED.outcome and not ending.log:
                 tx.move(Move(job, "queued", front=True))
             elif not isinstance(outcome, EndedByRq):
                 payload = job.read_payload()
@@ -112,6 +117,10 @@ class Settlement:
         # These have effects beyond their own row, so first make sure that they are still ours.
         current = tx.jobs([job.id for job, _, _ in involved])
         self.flows.prepare(payload for _, payload, _ in involved)
+        # Reading all the locks and limits at once takes their rows in an order that all agree on.
+        blocked = [end.outcome for _, _, end in involved if isinstance(end.outcome, Blocked)]
+        tx.load([*(hold.key for hold in holds), *chain(*map(records_to_wait_on, blocked))])
+        release(tx, holds)
         for job, payload, ending in involved:
             if job.id in current and current[job.id].token == job.token:
                 self.apply(job, payload, ending)
@@ -165,8 +174,10 @@ class Settlement:
                 tx.move(self._suspend(job, status, outcome))
             case Blocked() | Postponed() | NotUnderstood():
                 tx.move(self._hold_back(job, status, outcome))
-            case Returned(solo=solo):
-                tx.move(Move(job, "queued", replace(status, solo=solo or status.solo), front=True))
+            case Returned(solo=solo, largest_group=size):
+                size = size or status.largest_group
+                status = replace(status, solo=solo or status.solo, largest_group=size)
+                tx.move(Move(job, "queued", status, front=True))
             case Undecided(failure=failure):
                 tx.move(Move(job, "queued", replace(status, killed_by=failure), front=True))
 
@@ -212,8 +223,8 @@ class Settlement:
                 self.flows.start_gathered(pause.key, outcome.gathered)
             gathering = tx.get(pause.key, Gathering)
             is_over = gathering is None or gathering.pending == 0
-        elif pause.kind == "undo" and (chain := tx.get(pause.key, ChainRecord)):
-            tx.put(pause.key, replace(chain, is_awaited=True))
+        elif pause.kind == "undo" and (undos := tx.get(pause.key, ChainRecord)):
+            tx.put(pause.key, replace(undos, is_awaited=True))
             is_over = False
         else:
             is_over = pause.kind == "undo"

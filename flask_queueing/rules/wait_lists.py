@@ -14,6 +14,7 @@ it was deleted from outside.
 """
 
 from ..drivers.base import Driver, Move, Transaction
+from ..format.outcomes import Blocked
 from ..format.status import JobStatus
 from ..format.stored import StoredJob
 from ..support.ids import time_of
@@ -27,6 +28,13 @@ def wait_list_at(key: str, queue: str) -> str:
 
 def key_of_wait_list(wait_list: str) -> str:
     return wait_list.partition("|")[0]
+
+
+def records_to_wait_on(outcome: Blocked) -> list[str]:
+    """Those that are read when a job is put on its wait list."""
+    if outcome.delay is None and not outcome.behind_others:
+        return [key_of_wait_list(outcome.wait_list)]
+    return [_alarm(outcome.wait_list), mark_of(outcome.wait_list)]
 
 
 def wait_to_be_woken(tx: Transaction, job: StoredJob, status: JobStatus, wait_list: str) -> Move:

@@ -150,6 +150,7 @@ def _current_pass() -> Pass | None:
     if not isinstance(attempt, Attempt):
         return None
     if attempt.steps is None:
+        attempt.begin_steps()
         attempt.steps = Pass(attempt)
     return cast(Pass, attempt.steps)
 

@@ -12,7 +12,7 @@ import psutil
 
 from ..admin.admin import Admin
 from ..admin.requests import Requests
-from ..attempts.attempt import Setup
+from ..attempts.setup import Setup
 from ..drivers.sql.link import StoreLocked
 from ..drivers.sql.stores import impatient, on_kept_connection
 from ..errors import QueueError, StoreUnavailable

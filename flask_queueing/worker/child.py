@@ -64,6 +64,7 @@ class Child:
         self.born = time.monotonic()
         self.killed = False  # on purpose, and not because it broke
         self.speaks_another_version = False
+        self._is_asked_to_stop = False
         self.busy_since: dict[int, float] = {}  # for each lane with a claim, by `time.time`
         self.interrupted_since: float | None = None  # the start of a job that was cut short
         self.died_shared = False  # Several of its lanes had a claim when it died.
@@ -82,6 +83,10 @@ class Child:
     @property
     def was_signalled(self) -> bool:
         return self._process.returncode < 0
+
+    @property
+    def takes_claims(self) -> bool:
+        return not (self.killed or self._is_asked_to_stop or self.exited.is_set())
 
     def memory(self) -> int:
         with suppress(psutil.Error):
@@ -124,6 +129,7 @@ class Child:
 
     def ask_jobs_to_stop(self) -> None:
         """A job with durable steps then gives way at its next checkpoint."""
+        self._is_asked_to_stop = True
         self._stop_pipe.close()
 
     def dismiss(self) -> None:

@@ -2,14 +2,21 @@
 
 import os
 import time
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from contextvars import Context
 
-from ..attempts.attempt import Attempt, ClaimCache, Setup
+from ..attempts.attempt import Attempt
+from ..attempts.claim_cache import ClaimCache
+from ..attempts.group import Group
+from ..attempts.grouping import largest_group, take_group
 from ..attempts.interrupting import Interrupter, allow_interruptions
 from ..attempts.pooling import prepare_for_jobs
+from ..attempts.reservations import Reservations
+from ..attempts.setup import Setup
 from ..format.outcomes import Done, Ending, Failed
+from ..format.stored import StoredJob
 from .inheritance import leave_stopping_to_the_supervisor
 from .journal import Journal
 from .lasting import LastingImports, LastingServices
@@ -53,7 +60,7 @@ def _serve_on_threads(
         ChildLoop(setup, state, journal, on_main_thread=index == 0)
         for index, journal in enumerate(journals)
     ]
-    orders.start(lambda: filter(None, [loop.attempt for loop in loops]))
+    orders.start(lambda: [attempt for loop in loops for attempt in loop.attempts])
     for loop in others:
         start_thread("lane", loop.run)
     run_or_exit("lane", first.run)
@@ -90,50 +97,108 @@ class ChildLoop:
     ) -> None:
         self._setup, self._state, self._on_main_thread = setup, state, on_main_thread
         self._journal = journal
-        self.attempt: Attempt | None = None  # the one that is running
-        # The latest job that failed here, with its exception, for the call of its `failed()`.
-        self._last_failure: dict[str, BaseException | None] = {}
+        self._reservations = Reservations(setup, journal.pass_on)
+        self.attempts: Sequence[Attempt] = ()  # the one that is running, or those of a bulk group
+        # The latest jobs that failed here, with their exceptions, for the calls of `failed()`.
+        self._last_failures: dict[str, BaseException | None] = {}
 
     def run(self) -> None:
-        journal = self._journal
+        journal, cache = self._journal, ClaimCache()
         with suppress(ConnectionError), journal.socket, journal.socket.makefile("rb") as claims:
             journal.greet()
             while claim := read_claim(claims):
-                journal.write(Entry(self._work_through(claim), over=True), ring=True)
-                self.attempt = None
+                cache = ClaimCache(earlier_holds=cache.ended_holds)
+                last = self._work_through(claim, cache)
+                last.over = True
+                journal.write(last, ring=True)
+                self.attempts = ()
                 self._state.catch_up()
+                self._reservations.end_claim(cache)
 
-    def _work_through(self, claim: Claim) -> Ending | None:
-        """Returns the last ending, which has not been journalled yet."""
-        cache, journal, ending = ClaimCache(), self._journal, None
-        for job in claim.jobs:
-            attempt = Attempt(self._setup, job, cache=cache, on_notice=journal.pass_on)
-            attempt.interrupter, self.attempt = Interrupter(), attempt
-            if hook := attempt.payload.hook:
-                attempt.cause = self._last_failure.pop(hook.job_id, None)
-            journal.write(Entry(ending, attempt.timeout, time.monotonic()))
-            if ending and time.monotonic() > claim.deadline:
-                return None
-            ending = self._run(attempt)
-            outcome = ending.outcome
+    def _work_through(self, claim: Claim, cache: ClaimCache) -> Entry:
+        """Returns the entry with the last endings, which has not been journalled yet."""
+        journal, entry, waiting = self._journal, Entry(), deque(claim.jobs)
+        while waiting:
+            attempt = Attempt(
+                self._setup, waiting.popleft(), cache=cache, on_notice=journal.pass_on
+            )
+            group = self._group_around(attempt, waiting) if attempt.options.bulk else None
+            if group:
+                self.attempts, entry.timeout = group.members, group.timeout
+                entry.starting_too = [member.job_id for member in group.members[1:]]
+            else:
+                attempt.interrupter = Interrupter()
+                self.attempts, entry.timeout = (attempt,), attempt.timeout
+            entry.at = time.monotonic()
+            journal.write(entry)
+            if entry.ended and time.monotonic() > claim.deadline:
+                return Entry()
+            entry = self._run_group(group) if group else self._run_alone(attempt, waiting)
             journal.forget_notices()
-            if isinstance(outcome, Failed):
-                self._last_failure = {job.id: attempt.error}
-                if outcome.has_hook or attempt.payload.parent:
-                    break  # What follows from the failure comes before the next job.
-        return ending
+            if (group or attempt.error is not None) and self._note_failures(entry):
+                break  # What follows from a failure comes before the next job.
+        return entry
 
-    def _run(self, attempt: Attempt) -> Ending:
-        """Run it with context variables of its own, and undo what it has set for the process."""
-        if is_shared := self._setup.shares_process:
+    def _group_around(self, first: Attempt, waiting: deque[StoredJob]) -> Group | None:
+        jobs = take_group(self._setup.runtime, first.stored, waiting)
+        return Group(self._setup, jobs, first.cache) if len(jobs) > 1 else None
+
+    def _run_alone(self, attempt: Attempt, waiting: deque[StoredJob]) -> Entry:
+        job_class, seconds_to_reserve = attempt.payload.job, 0.0
+        if hook := attempt.payload.hook:
+            attempt.cause = self._last_failures.pop(hook.job_id, None)
+        self._begin(job_class)
+        if waiting and self._reservations.has_limits.get(job_class):
+            others = (job for job in waiting if largest_group(job) == 1)
+            seconds_to_reserve = self._reserve(attempt, others)
+        ending = Context().run(attempt.run)
+        ending.seconds += seconds_to_reserve
+        if attempt.has_met_a_limit:
+            self._reservations.has_limits[job_class] = True
+        self._end(job_class, ending)
+        return Entry(ending)
+
+    def _run_group(self, group: Group) -> Entry:
+        first, *others = group.members
+        job_class = first.payload.job
+        self._begin(job_class)
+        if self._reservations.has_limits.get(job_class, True):
+            self._reserve(first, (member.stored for member in others))
+        endings = Context().run(group.run)
+        if any(member.has_met_a_limit for member in group.members):
+            self._reservations.has_limits[job_class] = True
+        self._end(job_class, endings[0])
+        self._state.catch_up()
+        return Entry(endings[0], ended_too=endings[1:])
+
+    def _reserve(self, first: Attempt, others: Iterable[StoredJob]) -> float:
+        """Returns how long it took."""
+        begun = time.perf_counter()
+        self._reservations.make(first, others)
+        return time.perf_counter() - begun
+
+    def _begin(self, job_class: str) -> None:
+        if self._setup.shares_process:
             self._state.begin_shared_job()
         else:
-            self._state.begin_job(attempt.payload.job)
-        ending = Context().run(attempt.run)
+            self._state.begin_job(job_class)
+
+    def _end(self, job_class: str, ending: Ending) -> None:
+        """Undo what the job has set for the process."""
         if self._journal.is_in_a_forked_copy:  # The job forked, and its copy has come back here.
             os._exit(0 if isinstance(ending.outcome, Done) else 1)
-        if is_shared:
+        if self._setup.shares_process:
             self._state.end_shared_job(on_main_thread=self._on_main_thread)
         else:
-            self._state.end_job(attempt.payload.job, ending.seconds)
-        return ending
+            self._state.end_job(job_class, ending.seconds)
+
+    def _note_failures(self, entry: Entry) -> bool:
+        """True if a job has failed for good, and has a `failed()` or a flow to tell."""
+        failed = [
+            (attempt, ending.outcome)
+            for attempt, ending in zip(self.attempts, [entry.ended, *entry.ended_too], strict=True)
+            if ending and isinstance(ending.outcome, Failed)
+        ]
+        if failed:
+            self._last_failures = {attempt.stored.id: attempt.error for attempt, _ in failed}
+        return any(outcome.has_hook or attempt.payload.parent for attempt, outcome in failed)

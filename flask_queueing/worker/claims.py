@@ -1,15 +1,19 @@
 """Which queue to claim from, and how much."""
 
+import math
 import time
 from collections.abc import Callable
 
+from ..attempts.grouping import largest_group
 from ..drivers.base import Poll
 from ..format.outcomes import Ended, Returned
 from ..format.presence import Control
 from ..format.stored import StoredJob
 from .turns import Priorities, Turns
 
-_WORK_PER_CLAIM = 0.015  # seconds
+_WORK_PER_CLAIM = 0.025  # seconds
+_LONGEST_TO_CLAIM_PAST = 0.04  # seconds that a claim may take, for the next one to be made ahead
+_AHEAD_FROM = 4  # jobs in one claim
 _MOST = 500
 _FLOOD = 100  # jobs in one claim
 _POLL_LASTS = 0.03  # seconds
@@ -23,6 +27,8 @@ class Claims:
 
     def __init__(self, queues: list[str]) -> None:
         self.size = 1
+        self._seconds_per_job = math.inf
+        self._groups: tuple[str, int] = "", 1  # the latest queue, and the size of its bulk groups
         names = dict.fromkeys(name.lower() for name in queues)
         self._ranks = {name: rank for rank, name in enumerate(names)}
         self._order = Priorities(self._ranks) if queues else Turns()
@@ -87,6 +93,19 @@ class Claims:
         limit = 4 * max(len(times), self.size // 4) if len(times) == len(ended) else len(times)
         self._flooded = len(ended) == len(times) >= _FLOOD
         self.size = max(1, min(fitting, limit, _MOST))
+        self._seconds_per_job = sum(times) / len(times) if len(times) == len(ended) else math.inf
+
+    def size_for(self, queue: str) -> int:
+        """For bulk jobs, this is a whole number of groups."""
+        latest_queue, group = self._groups
+        return max(self.size // group, 1) * group if queue == latest_queue else self.size
+
+    def note_claim(self, queue: str, jobs: list[StoredJob]) -> None:
+        self._groups = queue, largest_group(jobs[-1])
+
+    def is_quick(self, jobs: int) -> bool:
+        """Whether a claim of so many should end soon enough for the next to be made meanwhile."""
+        return jobs >= _AHEAD_FROM and jobs * self._seconds_per_job <= _LONGEST_TO_CLAIM_PAST
 
     def learn_from_tasks(self, ended: list[Ended]) -> None:
         self._flooded = len(ended) >= _FLOOD

@@ -4,7 +4,8 @@ from collections.abc import Callable
 from functools import partial
 from itertools import count
 
-from ..attempts.attempt import Setup
+from ..attempts.grouping import claim_whole_groups
+from ..attempts.setup import Setup
 from ..attempts.suspicion import next_group
 from ..format.outcomes import RETURNED, Returned, Waiting
 from ..format.presence import CONTROL, Control
@@ -15,6 +16,7 @@ from .claims import Claims
 from .crew import Crew
 from .flags import Flags
 from .lane import Lane, LaneReport
+from .member import Member
 from .pool import Pool
 from .scaling import LOOK_EVERY, Scaler
 from .sorting import Sorter
@@ -46,6 +48,7 @@ class Feeder:
         self.claims = Claims(flags.queues)
         self.jobs_left = flags.max_jobs
         self._numbers = count()
+        self._in_a_backlog: set[Lane] = set()  # Their latest claims were full, and of quick jobs.
         self._sorter = pool.loops and Sorter(pool.threads, pool.loops, self.claims, self._unsettled)
         idle_limit = _LEASES_OF_IDLENESS * setup.runtime.settings.retry_after
         scales = flags.processes.fewest < flags.processes.most
@@ -53,7 +56,9 @@ class Feeder:
 
     @property
     def has_room(self) -> bool:
-        return any(crew.room for crew in self._pool.crews)
+        return (
+            any(crew.room for crew in self._pool.crews) or self._lane_to_claim_ahead() is not None
+        )
 
     def learn(self, report: LaneReport) -> None:
         if report.lost:
@@ -99,12 +104,14 @@ class Feeder:
             if (waits := self.poll()) is None:
                 return 0
             if self._flags.stop_when_empty and all(each > 0 for each in waits.values()):
+                self._in_a_backlog.clear()
                 return None
             wait = min([self._flags.sleep, *map(self._wait_for, waits.items())])
         while self.jobs_left > 0 and self.has_room and not self._is_stopping():
             if (queue := self.claims.choose()) is None:
+                self._in_a_backlog.clear()
                 return wait
-            if not self._serve(queue, self.claims.size):
+            if not self._serve(queue, self.claims.size_for(queue)):
                 self.claims.found_empty(queue)
         return self._flags.sleep
 
@@ -180,14 +187,23 @@ class Feeder:
                 return self._sorter.serve(queue, partial(self._claim, queue, "all")) > 0
             finally:  # What it has handed back does not count.
                 self.jobs_left += len(self._unsettled.ended) - before
-        member, lane = self._pool.threads.open_lanes()[-1]
+        free = self._pool.threads.open_lanes() if self._pool.threads.room else None
+        if (chosen := free[-1] if free else self._lane_to_claim_ahead()) is None:
+            return True
+        member, lane = chosen
         jobs, left = self.claims.split_off_solo(self._claim(queue, str(member.number), size))
+        if not free and jobs and jobs[0].read_status().solo:
+            jobs, left = [], jobs + left  # It must be all that its lane holds.
+            self._in_a_backlog.clear()
         self._unsettled.ended += [(job, RETURNED) for job in left]
         self.jobs_left += len(left)
         if not jobs:
-            return False
+            return bool(left)
+        self._in_a_backlog.discard(lane)
         if not jobs[0].read_status().solo:
             lane.give(jobs)
+            if len(jobs) >= size and self.claims.is_quick(len(jobs)):
+                self._in_a_backlog.add(lane)
         elif self._flags.threads > 1:
             self._unsettled.suspects += jobs
             self._pool.threads.suspects += 1
@@ -196,13 +212,29 @@ class Feeder:
             lane.give(jobs)
         return True
 
+    def _lane_to_claim_ahead(self) -> tuple[Member, Lane] | None:
+        """A busy lane whose child would otherwise soon wait for the store."""
+        if not self._in_a_backlog or self._unsettled.hooks or self._unsettled.suspects:
+            return None
+        members = [member for member in self._pool.threads.members if member.takes_jobs]
+        lanes = {lane: member for member in members for lane in member.lanes}
+        self._in_a_backlog.intersection_update(lanes)
+        ready = (lane for lane in self._in_a_backlog if lane.can_take_one_ahead)
+        return next(((lanes[lane], lane) for lane in ready), None)
+
     def _claim(self, queue: str, process: str, size: int) -> list[StoredJob]:
         """A token names the process, so that a rescuer knows which jobs may have shared one."""
-        if (size := int(min(size, self.jobs_left))) <= 0:
-            return []
         token = str(Token(self._background.id, process, str(next(self._numbers))))
-        jobs = self._driver.claim(queue, size, token)
-        self.jobs_left -= len(jobs)
+
+        def claim(wanted: int) -> list[StoredJob]:
+            if (wanted := int(min(wanted, self.jobs_left))) <= 0:
+                return []
+            claimed = self._driver.claim(queue, wanted, token)
+            self.jobs_left -= len(claimed)
+            return claimed
+
+        if jobs := claim_whole_groups(claim, size):
+            self.claims.note_claim(queue, jobs)
         # A signal, or on SQLite a `pause` or a `cancel`, may have come during the claim.
         if self._is_stopping() or (jobs and not self._background.may_claim):
             self._unsettled.ended += [(job, RETURNED) for job in jobs]

@@ -6,8 +6,8 @@ The heartbeat and the listener share one. The main loop and the chores take turn
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
-from ..attempts.attempt import Setup
 from ..attempts.pooling import close_idle_connections
+from ..attempts.setup import Setup
 from ..drivers.sql import SqlDriver
 from ..drivers.sql.stores import impatient
 

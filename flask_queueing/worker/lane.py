@@ -24,6 +24,7 @@ class LaneReport:
     ended: list[Ended] = field(default_factory=list)
     lost: list[Loss] = field(default_factory=list)  # what was running when the child died
     free: bool = False  # A thread has finished with its claim.
+    gave_back_next: bool = False  # It has not begun on the claim that it was given ahead.
     has_news: bool = False  # The worker's record should show it soon.
     plain_classes: list[str] = field(default_factory=list)  # An event loop has declined these.
 
@@ -76,6 +77,11 @@ class Lane(ABC):
 
     @abstractmethod
     def close(self) -> None: ...
+
+    @property
+    def can_take_one_ahead(self) -> bool:
+        """Whether it may be given its next claim while it is busy."""
+        return False
 
     @property
     def unanswered_for(self) -> float:

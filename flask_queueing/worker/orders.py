@@ -56,6 +56,7 @@ class Orders:
 
     def _interrupt(self, attempt: Attempt, interrupter: Interrupter, order: Order) -> None:
         if order.is_cancel:
+            attempt.cache.cancelled.add(order.job_id)  # This tells a bulk group which job is meant.
             interrupter.request(Stop(Cancelled()))
         else:
             place = stacks.as_traceback(interrupter.frames()[:_MOST_FRAMES])

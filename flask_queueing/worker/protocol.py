@@ -9,6 +9,7 @@ A child loads the code that is on disk, which may be newer or older than its sup
 first line of a journal is a greeting, and a child whose greeting differs is never given a job.
 """
 
+from collections.abc import Sequence
 from functools import cache
 from typing import BinaryIO
 
@@ -37,7 +38,9 @@ class Claim(Struct, array_like=True):
     """The jobs that a lane is to run next."""
 
     jobs: list[StoredJob]
-    deadline: float  # by `time.monotonic`; after it, the child starts none but the first
+    deadline: (
+        float  # by `time.monotonic`; after it, the child starts none but the first job or group
+    )
 
 
 class Entry(Struct, array_like=True, omit_defaults=True, gc=False):
@@ -53,6 +56,8 @@ class Entry(Struct, array_like=True, omit_defaults=True, gc=False):
     over: bool = False  # the child has finished with this claim
     task: int = 0  # On an event loop, this says which of its jobs the entry is about.
     is_plain: bool = False  # The event loop declines that job, because it is not async.
+    starting_too: Sequence[str] = ()  # the ids of the other jobs of a bulk group that now starts
+    ended_too: Sequence[Ending] = ()  # of the other jobs of the group that was running
 
 
 class Order(Struct, array_like=True):

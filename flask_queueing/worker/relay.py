@@ -4,7 +4,7 @@ import logging
 import time
 
 from ..app.announcements import announce_duplicates
-from ..attempts.attempt import Setup
+from ..attempts.setup import Setup
 from ..dispatch.damaged import set_aside
 from ..dispatch.outbox import Outbox
 from ..errors import StoreUnavailable

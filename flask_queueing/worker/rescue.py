@@ -11,9 +11,9 @@ from functools import partial
 from ..admin.roster import all_workers, with_last_beat
 from ..app.announcements import announce_duplicates
 from ..app.logs import log_stores
-from ..attempts.attempt import Setup
 from ..attempts.losses import Loss, settle_losses
 from ..attempts.retries import WorkerWentSilent
+from ..attempts.setup import Setup
 from ..drivers.base import Transaction
 from ..drivers.sql.link import StoreLocked
 from ..drivers.sql.stores import sidecar_of

@@ -29,6 +29,7 @@ class RunningJob:
     step: str = ""
     circuits: tuple[InCircuit, ...] = ()
     last_seen: str = ""  # its stack at the timeout
+    is_in_a_group: bool = False
     is_in_line: bool = False
     is_cancelled: bool = False
     is_interrupted: bool = False
@@ -82,6 +83,8 @@ class RunningJob:
     def _cause_of_loss(self, child: Child, had_company: bool) -> Exception | Returned | Cancelled:
         if self.is_cancelled:
             return Cancelled()
+        if self.is_in_a_group and (self.is_interrupted or not (child.killed or had_company)):
+            return Returned(largest_group=1)  # The guilty job will show when it runs alone.
         if self.is_interrupted:
             limit = duration(self.timeout, exact=True)
             error = JobTimedOut(f"The job was killed at its timeout of {limit}.")

@@ -9,7 +9,8 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from ..attempts.awaiting import is_async
+from ..attempts.awaiting import can_share_a_loop
+from ..attempts.grouping import largest_group
 from ..format.outcomes import RETURNED
 from ..format.stored import StoredJob
 from ..jobs.spec import specs
@@ -49,7 +50,7 @@ class Sorter:
         if (crew := self._crews.get(name)) is None:
             if (spec := specs.get(name)) is None:
                 return self._threads  # They can run any job.
-            crew = self._crews[name] = self._loops if is_async(spec) else self._threads
+            crew = self._crews[name] = self._loops if can_share_a_loop(spec) else self._threads
         return crew
 
     def note_plain(self, name: str) -> None:
@@ -123,7 +124,12 @@ class Sorter:
             suspects = suspects[room:]
         while jobs and (room := crew.room):
             _, lane = crew.open_lanes()[-1]
-            size = min(room, crew.room_in(lane)) if crew.runs_tasks else self._claims.size
+            size = (
+                min(room, crew.room_in(lane)) if crew.runs_tasks else self._size_of_claim(jobs[0])
+            )
             lane.give(jobs[:size])
             jobs = jobs[size:]
         return suspects + jobs
+
+    def _size_of_claim(self, first: StoredJob) -> int:
+        return max(self._claims.size, largest_group(first))

@@ -6,7 +6,7 @@ import time
 from queue import Empty, SimpleQueue
 
 from .. import signals
-from ..attempts.attempt import Setup
+from ..attempts.setup import Setup
 from ..errors import QueueError, StoreUnavailable
 from ..format.presence import Control, WorkerInfo
 from ..support.text import duration

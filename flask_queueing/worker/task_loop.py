@@ -10,13 +10,15 @@ from contextvars import Context
 from functools import partial
 
 from ..app.transaction import keep_transactions_apart
-from ..attempts.attempt import Attempt, ClaimCache, Setup
-from ..attempts.awaiting import is_async, new_loop
+from ..attempts.attempt import Attempt
+from ..attempts.awaiting import can_share_a_loop, new_loop
+from ..attempts.claim_cache import ClaimCache
 from ..attempts.interrupting import Interrupter
 from ..attempts.loop import bridge
 from ..attempts.loop.borrower import Borrower
 from ..attempts.loop.database import share_databases
 from ..attempts.loop.lines import Line
+from ..attempts.setup import Setup
 from ..format.outcomes import RETURNED, Done, Ending, Failed
 from ..format.stored import StoredJob
 from ..jobs.spec import specs
@@ -94,7 +96,7 @@ class TaskLoop:
         if hook := attempt.payload.hook:
             attempt.cause = self._errors.pop(hook.job_id, None)
         self._journal.write(Entry(None, attempt.timeout, time.monotonic(), task=number))
-        if (spec := specs.get(attempt.payload.job)) and not is_async(spec):
+        if (spec := specs.get(attempt.payload.job)) and not can_share_a_loop(spec):
             self._end(Entry(RETURNED, task=number, is_plain=True))
             return
         guest = _Job(attempt, attempt.interrupter, number, self._page, self._excuse_others)
@@ -113,6 +115,8 @@ class TaskLoop:
         if not self._tasks:
             self._state.end_shared_job(on_main_thread=True)
             self._journal.ring()
+        elif entry.ended and entry.ended.locks:
+            self._journal.ring()  # Other jobs may be waiting for these locks.
         elif self._ringer is None:
             self._ringer = self._loop.call_later(_RING_WITHIN, self._ring, context=Context())
 

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Collection
 
 from ..app.announcements import announce_duplicates
-from ..attempts.attempt import Setup
 from ..attempts.losses import Loss, settle_losses
+from ..attempts.setup import Setup
 from ..format.outcomes import Done, Ended, Returned
 from ..format.stored import StoredJob
 from ..format.tokens import worker_of

@@ -5,7 +5,7 @@ from functools import partial
 
 from ..admin.admin import Admin
 from ..admin.halting import sweep_halted_batches
-from ..attempts.attempt import Setup
+from ..attempts.setup import Setup
 from ..dispatch.saved_schedules import fire_saved
 from ..dispatch.schedules import fire
 from ..drivers.base import Driver, Transaction

@@ -7,7 +7,8 @@ from collections import Counter
 import pytest
 
 from flask_queueing import Batch, Chain, Job, PruneFailed
-from flask_queueing.attempts.attempt import Attempt, ClaimCache
+from flask_queueing.attempts.attempt import Attempt
+from flask_queueing.attempts.claim_cache import ClaimCache
 from flask_queueing.errors import DispatchError
 from flask_queueing.middleware import Skip
 from tests.support.site import (

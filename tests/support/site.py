@@ -18,9 +18,10 @@ from flask_queueing.admin.admin import Admin
 from flask_queueing.app.announcements import announce_duplicates
 from flask_queueing.app.logs import log_stores
 from flask_queueing.app.runtime import EXTENSION
-from flask_queueing.attempts.attempt import Attempt, Setup
+from flask_queueing.attempts.attempt import Attempt
 from flask_queueing.attempts.losses import Loss, settle_losses
 from flask_queueing.attempts.retries import WorkerWentSilent
+from flask_queueing.attempts.setup import Setup
 from flask_queueing.format.outcomes import RETURNED
 from flask_queueing.jobs.options import Defaults
 from flask_queueing.rules.settling import settle

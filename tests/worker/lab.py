@@ -8,7 +8,7 @@ import msgspec
 
 from flask_queueing.admin.admin import Admin
 from flask_queueing.app.runtime import current_runtime
-from flask_queueing.attempts.attempt import Setup
+from flask_queueing.attempts.setup import Setup
 from flask_queueing.format.payload import FORMAT, Payload
 from flask_queueing.jobs.current import current_client
 from tests.support import QueueCli, wait_for

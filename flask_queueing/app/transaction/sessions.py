@@ -22,6 +22,7 @@ class FollowedSession(Followed):
         self.session = session
         self.had_changes = False  # The session has held changes, whether it flushed them or not.
         self.on_writes: Callable[[set[sa.Engine]], None] | None = None  # See `commit_and_report`.
+        self.before_own_commit: Callable[[], None] | None = None  # It may raise, to refuse it.
         self._savepoints: list[bool] = []  # for each open one: were there writes before it?
         self._commits_begun = 0  # of savepoints, and of the transaction itself
         self._ending = Ending.CLOSE  # of the innermost transaction, as far as we have heard
@@ -49,7 +50,7 @@ class FollowedSession(Followed):
         if (transaction := self.session.get_transaction()) is None:
             return False
         # Remembered, because looking through the session's objects for each job would be quadratic.
-        self.writes.uncommitted = self.writes.uncommitted or _has_changes(self.session)
+        self.writes.uncommitted = self.writes.uncommitted or has_changes(self.session)
         if self.writes.uncommitted or self._is_in_the_savepoint_of_a_fixture():
             return self.writes.uncommitted
         is_explicit = transaction.origin is not SessionTransactionOrigin.AUTOBEGIN
@@ -69,10 +70,10 @@ class FollowedSession(Followed):
 
     def defer(self, handler: CommitHandler, item: Deferred, *, is_staged: bool = False) -> None:
         super().defer(handler, item, is_staged=is_staged)
-        self.had_changes = self.had_changes or _has_changes(self.session)
+        self.had_changes = self.had_changes or has_changes(self.session)
         if self._ending is Ending.ROLLBACK and not self._is_rolling_back:
             self._ending = Ending.CLOSE  # A flush failed before this, so its loss needs a warning.
-        elif self._is_about_to_commit() and not _has_changes(self.session):
+        elif self._is_about_to_commit() and not has_changes(self.session):
             self._stage_and_report()  # It comes from a listener, and no flush is left to do this.
 
     # What the session tells us
@@ -96,6 +97,8 @@ class FollowedSession(Followed):
         self.had_changes = True
 
     def before_commit(self) -> None:
+        if self.before_own_commit and not self._savepoints:
+            self.before_own_commit()
         self._commits_begun += 1
         self._prepare_to_commit()
 
@@ -130,7 +133,7 @@ class FollowedSession(Followed):
         if not (self._is_about_to_commit() and (self.waiting_count or self.on_writes)):
             return
         # With changes, a flush follows. In it new models get their keys, and events may dispatch.
-        if _has_changes(self.session):
+        if has_changes(self.session):
             self.had_changes = True
         else:
             self._stage_and_report()
@@ -147,6 +150,8 @@ class FollowedSession(Followed):
             self.writes.note_savepoint_rollback(uncommitted_before=uncommitted_before)
         self.end_savepoint(ending)
         self._commits_begun = self._commits_begun - 1 if ending is Ending.COMMIT else 0
+        if self.before_own_commit and self._is_about_to_commit():
+            self.before_own_commit()
         self._prepare_to_commit()  # The transaction's own commit may be what has ended it.
 
     def _end_transaction(self) -> None:
@@ -251,7 +256,7 @@ def commit_and_report(session: Session, on_writes: Callable[[set[sa.Engine]], No
 def before_teardown(session: Session) -> None:
     """Closing a session forgets its changes before it ends the transaction."""
     if (transaction := followed_so_far(session)) and transaction.waiting_count:
-        transaction.had_changes |= _has_changes(session)
+        transaction.had_changes |= has_changes(session)
 
 
 @contextmanager
@@ -270,7 +275,7 @@ def borrowing(connection: sa.Connection) -> Iterator[None]:
         connection.execution_options(**{SESSION: session})
 
 
-def _has_changes(session: Session) -> bool:
+def has_changes(session: Session) -> bool:
     if session.new or session.deleted:
         return True
     return session.identity_map.check_modified() and any(map(session.is_modified, session.dirty))

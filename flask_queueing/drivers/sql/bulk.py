@@ -71,11 +71,12 @@ class InsertArrays:
             name: sa.cast(sa.bindparam(f"{name}s", type_=sa.Text), sa.ARRAY(_plain(column)))
             for name, column in self._columns.items()
         }
-        self._insert = insert.from_select(columns, _as_rows(arrays))
+        insert = insert.from_select(columns, _as_rows(arrays))
+        self._insert = insert.execution_options(preserve_rowcount=True)
 
-    def __call__(self, connection: sa.Connection, rows: list[dict[str, Any]]) -> None:
+    def __call__(self, connection: sa.Connection, rows: list[dict[str, Any]]) -> int:
         arrays = {f"{name}s": _array_text([row[name] for row in rows]) for name in self._columns}
-        connection.execute(self._insert, arrays, execution_options=AS_WRITTEN)
+        return connection.execute(self._insert, arrays, execution_options=AS_WRITTEN).rowcount
 
 
 class UpdateArrays:

@@ -3,7 +3,7 @@
 import threading
 import time
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, TypeVar
 
 import sqlalchemy as sa
@@ -86,6 +86,11 @@ class SqlDriver(Driver):
     ) -> bool:
         """If another transaction has added the key and not yet ended, this waits for it."""
         return self._use(lambda session: session.add_record(key, encode(value), ttl), within=within)
+
+    def add_records(self, values: Mapping[str, object], within: sa.Connection) -> bool:
+        """Like `add_record`, for many that never expire. False if any key is taken."""
+        records = {key: encode(value) for key, value in values.items()}
+        return self._use(lambda session: session.add_records(records), within=within)
 
     def poll(self) -> Poll:
         sql, bookmarks = self._sql(), self._bookmarks.positions()

@@ -116,6 +116,10 @@ class SqlSession:
             row["clock"] = time.time()
         return self._sql.add_record(self._connection, [row]) == 1
 
+    def add_records(self, records: dict[str, bytes]) -> bool:
+        rows = [{"name": key, "value": value} for key, value in records.items()]
+        return self._sql.add_records(self._connection, rows) == len(rows)
+
     def apply(self, change: Change) -> None:
         self._write_records(change)
         deleted, returned, moved = list(change.finished), [], []

@@ -85,6 +85,7 @@ class Statements:
         expires = clock + sa.bindparam("ttl", type_=sa.Double)
         add_record = dialect.insert_if_absent(records).values(expires=expires)
         self.add_record = Prepared(add_record, ["name", "value"], engine)
+        self.add_records = many(dialect.insert_if_absent(records), ["name", "value"], engine)
         self.erase = records.delete().where(by_names)
         scan = (
             sa.select(r.name, r.value)
