@@ -18,6 +18,10 @@ class Write(Job):
         self.account.points += 1
 
 
+class BulkWrite(Write):
+    bulk = 100
+
+
 class LockedWrite(Write):
     def middleware(self):
         return [WithoutOverlapping(self.number % ACCOUNTS)]
@@ -43,6 +47,10 @@ def queue_writes(numbers, kind=Write):
     accounts = db.session.scalars(db.select(Account).order_by(Account.id)).all()
     queue.dispatch_many(kind(number, accounts[number % ACCOUNTS]) for number in numbers)
     db.session.commit()
+
+
+def queue_bulk_writes(numbers):
+    queue_writes(numbers, BulkWrite)
 
 
 def queue_locked_writes(numbers):

@@ -2,14 +2,17 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable
+from functools import lru_cache
 from typing import Any
 
 import sqlalchemy as sa
 from sqlalchemy.orm import InstanceState, Mapper, Session, class_mapper, registry
+from sqlalchemy.orm.attributes import instance_state
 
 from ..format.shapes import Key, ModelRef
 
 _VALUES_IN_A_QUERY = 500
+_KEY_NAMES = [f"key_{position}" for position in range(32)]  # No database has longer keys.
 
 
 class AppModels:
@@ -43,13 +46,14 @@ class AppModels:
         """One model, or None if it is gone."""
         if all(part is None for part in key):
             return None  # It had been deleted when the payload was written.
-        try:
-            model = self._session().get(cls, key)
-        except sa.exc.InvalidRequestError:
-            # A subclass's table still has the row, and the discriminator names another class.
-            if _base_of(cls) is cls:
-                raise
-            model = None
+        session, mapper = self._session(), class_mapper(cls)
+        model = self._in_session(cls, [key]).get(key) if session.identity_map else None
+        if model is None and None in key:
+            model = self._query(cls, [key]).get(key)
+        elif model is None:
+            # This is what `session.get` does, without building the query anew for each job.
+            values = dict(zip(_KEY_NAMES, key, strict=False))
+            model = session.scalars(_select_one(mapper), values).unique().one_or_none()
         return self._load_changed(cls, [key]).get(key) if model is None else model
 
     def load_many(self, wanted: Iterable[ModelRef]) -> dict[ModelRef, object]:
@@ -89,7 +93,7 @@ class AppModels:
         for start in range(0, len(keys), size):
             query = _select(mapper, keys[start : start + size])
             for model in session.scalars(query).unique():
-                found[sa.inspect(model).identity] = model
+                found[instance_state(model).identity] = model
         if found.keys() - keys:
             # The database takes some keys for equal that Python does not, such as "5" and 5.
             for key in set(keys) - found.keys():
@@ -97,12 +101,27 @@ class AppModels:
         return {key: found[key] for key in keys if found.get(key) is not None}
 
 
-def _select(mapper: Mapper[Any], keys: list[Key]) -> sa.Select[Any]:
-    columns = mapper.primary_key
+def _select_all(mapper: Mapper[Any]) -> sa.Select[Any]:
     query: sa.Select[Any] = sa.select(mapper)
     if mapper.inherits and not mapper.concrete and mapper.polymorphic_on is not None:
         identities = [each.polymorphic_identity for each in mapper.self_and_descendants]
         query = query.where(mapper.polymorphic_on.in_(identities))
+    return query
+
+
+def _select_one(mapper: Mapper[Any]) -> sa.Select[Any]:
+    """A module that is imported later may add a subclass, and then the query is built again."""
+    return _cached_select_one(mapper, len(mapper.self_and_descendants))
+
+
+@lru_cache(maxsize=1000)
+def _cached_select_one(mapper: Mapper[Any], classes: int) -> sa.Select[Any]:
+    pairs = zip(mapper.primary_key, _KEY_NAMES, strict=False)
+    return _select_all(mapper).where(*(column == sa.bindparam(name) for column, name in pairs))
+
+
+def _select(mapper: Mapper[Any], keys: list[Key]) -> sa.Select[Any]:
+    columns, query = mapper.primary_key, _select_all(mapper)
     if len(columns) == 1:
         return query.where(columns[0].in_([key[0] for key in keys]))
 

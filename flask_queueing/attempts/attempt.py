@@ -70,6 +70,7 @@ class Attempt(JobContext):
     was_held_up = False  # Another job has blocked the event loop while this one was on it.
     has_blocked_others = False
     is_in_a_group = False
+    is_expected_to_be_quick = False  # set by a worker whose process runs one job at a time
     has_met_a_limit = False  # Its middleware has a lock, a rate limit or a circuit breaker.
     _has_receipt = False
     _has_timed_out = False
@@ -365,7 +366,7 @@ class Attempt(JobContext):
         had_begun = (session := self.runtime.session()) and session.in_transaction()
         job = restore_job(self.runtime, spec, self.payload, lenient=lenient)
         if not had_begun and (session := self.runtime.session()):
-            give_back_connections(session)
+            give_back_connections(session, is_quick=self.is_expected_to_be_quick)
         return job
 
     def _call_failed_hook(self, spec: Spec, hook: Hook) -> None:

@@ -146,7 +146,7 @@ class Group:
                 member.job = job
                 self._waiting.append(member)
         if not had_begun and (session := self._runtime.session()):
-            give_back_connections(session)
+            give_back_connections(session, is_quick=self.members[0].is_expected_to_be_quick)
 
     def _call_members_in_one_session(self) -> None:
         if database := self._runtime.database:

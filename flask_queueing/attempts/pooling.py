@@ -11,7 +11,26 @@ from ..drivers.sql.dialects import dialect_of
 from ..drivers.sql.sharing import share_with_the_queue
 
 _PING_AFTER = 0.02  # seconds in the pool; no server restarts in less
+_QUICK = 0.1  # seconds
+_QUICK_RUNS = 20
+
+# Keys in a connection's `info`
 _RETURNED_AT = "flask_queueing.returned_at"
+_MAY_IDLE = "flask_queueing.may_idle"  # The server lets it sit in a transaction for any time.
+
+
+class QuickClasses:
+    """The job classes that have lately run many times in this process, and never for long."""
+
+    def __init__(self) -> None:
+        self._quick_runs: dict[str, int] = {}  # in a row
+
+    def __contains__(self, job_class: str) -> bool:
+        return self._quick_runs.get(job_class, 0) >= _QUICK_RUNS
+
+    def note(self, job_class: str, seconds: float) -> None:
+        runs = self._quick_runs.get(job_class, 0)
+        self._quick_runs[job_class] = runs + 1 if seconds < _QUICK else 0
 
 
 def prepare_for_jobs(engine: sa.Engine) -> None:
@@ -21,7 +40,12 @@ def prepare_for_jobs(engine: sa.Engine) -> None:
     if engine.name == "postgresql":
         dialect = dialect_of(engine)
         close_idle_connections(engine)  # Those from the app's start have missed this listener.
-        sa.event.listen(engine, "connect", lambda raw, _: dialect.set_up_for_jobs(raw))
+
+
+        def set_up(raw: Any, record: Any) -> None:
+            record.info[_MAY_IDLE] = dialect.set_up_for_jobs(raw)
+
+        sa.event.listen(engine, "connect", set_up)
         share_with_the_queue(engine)
 
 
@@ -50,16 +74,22 @@ def _test_before_use(engine: sa.Engine) -> None:
     sa.event.listen(engine, "checkout", check)
 
 
-def give_back_connections(session: Session) -> None:
+def give_back_connections(session: Session, *, is_quick: bool) -> None:
     """End a transaction that has only loaded models. They stay in the session, and stay loaded.
 
     A job may then wait for a long time without holding one of the pool's few connections.
+    A job that `is_quick`, and has its process to itself, is spared the cost if no server minds.
     """
-    if any(map(needs_its_snapshot, transaction.connections_of(session))):
+    connections = transaction.connections_of(session)
+    if (is_quick and all(map(_may_idle, connections))) or any(map(needs_its_snapshot, connections)):
         return
     models = list(session.identity_map.values())
     session.reset()
     session.add_all(models)
+
+
+def _may_idle(connection: sa.Connection) -> bool:
+    return connection.dialect.name == "sqlite" or bool(connection.info.get(_MAY_IDLE))
 
 
 def needs_its_snapshot(connection: sa.Connection) -> bool:

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from typing import Any
 
 import sqlalchemy as sa
-from sqlalchemy.orm import Session
+from sqlalchemy.orm import InstanceState, Session
 
 from ..app import transaction
 from ..app.runtime import Runtime
@@ -28,6 +28,7 @@ class SharedSession:
         self._transaction = transaction.follow_session(session)
         self._has_unflushed = False  # Earlier jobs have left changes in the session.
         self._flushes_each_job = False
+        self._changed: dict[InstanceState[Any], dict[str, Any]] = {}  # each model's values
 
     @contextmanager
     def guarded(self) -> Iterator[None]:
@@ -50,9 +51,20 @@ class SharedSession:
         # `session.dirty` has the same models, at several times the cost.
         changed = session.identity_map._modified  # noqa: SLF001
         must_flush = must_flush or self._flushes_each_job or len(changed) > _MOST_UNFLUSHED
-        if must_flush or _holds_sql_expression(changed):
+        self._has_unflushed = not (must_flush or self._holds_sql_expression(changed))
+        if not self._has_unflushed:
             session.flush()
-        self._has_unflushed = not must_flush
+            self._changed.clear()
+
+    def _holds_sql_expression(self, changed: set[InstanceState[Any]]) -> bool:
+        """After `order.count = Order.count + 1`, the next job to do so would overwrite this one."""
+        for state in changed.difference(self._changed):
+            self._changed[state] = state.dict
+        for state, values in self._changed.items():
+            for name in state.committed_state:
+                if isinstance(values.get(name), sa.SQLColumnExpression):
+                    return True
+        return False
 
     def _guard(self, method: Callable[..., Any]) -> Callable[..., Any]:
         def guarded(*arguments: Any, **options: Any) -> Any:
@@ -66,13 +78,3 @@ class SharedSession:
 
 def _refuse_commit() -> None:
     raise NeedsToRunAlone("commits by itself", applies_to_all=True)
-
-
-def _holds_sql_expression(states: set[Any]) -> bool:
-    """After `order.count = Order.count + 1`, the next job to do so would overwrite this one."""
-    for state in states:
-        values = state.dict
-        for name in state.committed_state:
-            if isinstance(values.get(name), sa.SQLColumnExpression):
-                return True
-    return False

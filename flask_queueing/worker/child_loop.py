@@ -12,7 +12,7 @@ from ..attempts.claim_cache import ClaimCache
 from ..attempts.group import Group
 from ..attempts.grouping import largest_group, take_group
 from ..attempts.interrupting import Interrupter, allow_interruptions
-from ..attempts.pooling import prepare_for_jobs
+from ..attempts.pooling import QuickClasses, prepare_for_jobs
 from ..attempts.reservations import Reservations
 from ..attempts.setup import Setup
 from ..format.outcomes import Done, Ending, Failed
@@ -98,6 +98,7 @@ class ChildLoop:
         self._setup, self._state, self._on_main_thread = setup, state, on_main_thread
         self._journal = journal
         self._reservations = Reservations(setup, journal.pass_on)
+        self._quick = QuickClasses()
         self.attempts: Sequence[Attempt] = ()  # the one that is running, or those of a bulk group
         # The latest jobs that failed here, with their exceptions, for the calls of `failed()`.
         self._last_failures: dict[str, BaseException | None] = {}
@@ -147,7 +148,7 @@ class ChildLoop:
         job_class, seconds_to_reserve = attempt.payload.job, 0.0
         if hook := attempt.payload.hook:
             attempt.cause = self._last_failures.pop(hook.job_id, None)
-        self._begin(job_class)
+        self._begin(attempt)
         if waiting and self._reservations.has_limits.get(job_class):
             others = (job for job in waiting if largest_group(job) == 1)
             seconds_to_reserve = self._reserve(attempt, others)
@@ -155,20 +156,20 @@ class ChildLoop:
         ending.seconds += seconds_to_reserve
         if attempt.has_met_a_limit:
             self._reservations.has_limits[job_class] = True
-        self._end(job_class, ending)
+        self._end(job_class, ending, ending.seconds)
         return Entry(ending)
 
     def _run_group(self, group: Group) -> Entry:
         first, *others = group.members
         job_class = first.payload.job
-        self._begin(job_class)
+        self._begin(first)
         if self._reservations.has_limits.get(job_class, True):
             self._reserve(first, (member.stored for member in others))
+        begun = time.perf_counter()
         endings = Context().run(group.run)
         if any(member.has_met_a_limit for member in group.members):
             self._reservations.has_limits[job_class] = True
-        self._end(job_class, endings[0])
-        self._state.catch_up()
+        self._end(job_class, endings[0], time.perf_counter() - begun)
         return Entry(endings[0], ended_too=endings[1:])
 
     def _reserve(self, first: Attempt, others: Iterable[StoredJob]) -> float:
@@ -177,20 +178,22 @@ class ChildLoop:
         self._reservations.make(first, others)
         return time.perf_counter() - begun
 
-    def _begin(self, job_class: str) -> None:
+    def _begin(self, attempt: Attempt) -> None:
         if self._setup.shares_process:
             self._state.begin_shared_job()
         else:
-            self._state.begin_job(job_class)
+            self._state.begin_job(attempt.payload.job)
+            attempt.is_expected_to_be_quick = attempt.payload.job in self._quick
 
-    def _end(self, job_class: str, ending: Ending) -> None:
+    def _end(self, job_class: str, ending: Ending, seconds: float) -> None:
         """Undo what the job has set for the process."""
         if self._journal.is_in_a_forked_copy:  # The job forked, and its copy has come back here.
             os._exit(0 if isinstance(ending.outcome, Done) else 1)
         if self._setup.shares_process:
             self._state.end_shared_job(on_main_thread=self._on_main_thread)
         else:
-            self._state.end_job(job_class, ending.seconds)
+            self._state.end_job(job_class, seconds)
+            self._quick.note(job_class, seconds)
 
     def _note_failures(self, entry: Entry) -> bool:
         """True if a job has failed for good, and has a `failed()` or a flow to tell."""

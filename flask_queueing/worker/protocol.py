@@ -38,9 +38,8 @@ class Claim(Struct, array_like=True):
     """The jobs that a lane is to run next."""
 
     jobs: list[StoredJob]
-    deadline: (
-        float  # by `time.monotonic`; after it, the child starts none but the first job or group
-    )
+    # This is by `time.monotonic`. After it, the child starts none but the first job or group.
+    deadline: float
 
 
 class Entry(Struct, array_like=True, omit_defaults=True, gc=False):

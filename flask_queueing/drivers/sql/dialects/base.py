@@ -98,8 +98,12 @@ class Dialect(ABC):
     def join(self, connection: sa.Connection) -> None:  # noqa: B027
         """Get ready to read and then write in the app's transaction."""
 
-    def set_up_for_jobs(self, raw: Any) -> None:  # noqa: B027
-        """Adjust a new connection of a process that runs jobs."""
+    def set_up_for_jobs(self, raw: Any) -> bool:
+        """Adjust a new connection of a process that runs jobs.
+
+        True if it may sit idle in a transaction without being closed, or keeping others waiting.
+        """
+        return False
 
     def borrow(self, raw: Any, notes: dict[str, Any]) -> AbstractContextManager[Control]:
         """Inside this block, an idle connection of the app's acts like one of the queue's own."""

@@ -63,6 +63,11 @@ _KEEPALIVES = """
     ) AS wanted (name, value) USING (name) WHERE source = 'default'
 """
 
+_LIMITS_ON_TRANSACTIONS = """
+    SELECT name FROM pg_settings
+    WHERE name IN ('idle_in_transaction_session_timeout', 'transaction_timeout') AND setting <> '0'
+"""
+
 _OUTLOOK = """
     SELECT
         (SELECT nspname FROM pg_namespace WHERE oid =
@@ -109,10 +114,13 @@ class Postgres(Dialect):
         # As a plain IN, the subquery could run again for each row, and pass its LIMIT.
         return column == sa.any_(sa.func.array(query.scalar_subquery()))
 
-    def set_up_for_jobs(self, raw: Any) -> None:
+    def set_up_for_jobs(self, raw: Any) -> bool:
+        may_idle = False
         if not pgbouncer.is_pooled(raw):  # A pooler would pass the settings on to other clients.
             run_raw(raw, _KEEPALIVES)
+            may_idle = not run_raw(raw, _LIMITS_ON_TRANSACTIONS)
         raw.commit()
+        return may_idle
 
     @contextmanager
     def borrow(self, raw: Any, notes: dict[str, Any]) -> Iterator[Control]:
