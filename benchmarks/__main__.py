@@ -28,7 +28,7 @@ from .sections import (
 GROUPS = {
     "peers": [
         comparison.throughput,
-        comparison.bulk,
+        comparison.many,
         comparison.pickup,
         orders.invoices,
         orders.transaction,
@@ -117,7 +117,7 @@ def main():
             traceback.print_exc()
             broken.append(section.__name__)
         print(f"({section.__name__}: {time.monotonic() - start:.0f} s)", file=sys.stderr)
-    run.print_targets()
+    run.print_results()
     if broken:
         sys.exit(f"These sections broke: {', '.join(broken)}")
 

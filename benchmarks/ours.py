@@ -4,7 +4,7 @@ import time
 
 from sqlalchemy.orm import Mapped, mapped_column
 
-from flask_queueing import Batch, Chain, Event, Job, QueuedListener, Queueing, once
+from flask_queueing import Batch, Chain, Event, Job, QueuedListener, Queueing, once, step
 from flask_queueing.app.drafts import draft
 from flask_queueing.app.runtime import current_runtime
 from flask_queueing.format.failures import describe
@@ -18,6 +18,7 @@ from flask_queueing.middleware import (
 )
 from flask_queueing.rules.settling import settle
 from flask_queueing.support.chunks import chunks
+from flask_queueing.support.ids import new_id
 
 from .app import app, board, db
 
@@ -110,6 +111,39 @@ class Guarded(Tiny):
 
     def middleware(self):
         return [MIDDLEWARE[self.guard](self)]
+
+
+class InBulk(Tiny):
+    bulk = 100
+
+
+class Gather(Job):
+    numbers: list[int]
+
+    def handle(self) -> None:
+        step.gather("parts", [Tiny(number) for number in self.numbers])
+
+
+class Arrived(Event):
+    job_key: str
+
+    def wait_key(self) -> str:
+        return self.job_key
+
+
+class Wait(Tiny):
+    key: str
+
+    def handle(self) -> None:
+        step.wait_for("arrival", Arrived, key=self.key, timeout=3600)
+        super().handle()
+
+
+class Announce(Job):
+    key: str
+
+    def handle(self) -> None:
+        Arrived(self.key).dispatch()
 
 
 class Happened(Event):
@@ -226,6 +260,25 @@ def batch(numbers):
 def on_100_queues(numbers):
     for number in numbers:
         Tiny(number).dispatch(queue=f"queue-{number % 100}")
+
+
+def on_5000_queues(numbers):
+    queue.dispatch_many(Tiny(n).using(queue=f"tenant-{n % 5000}") for n in numbers)
+
+
+def in_bulk(numbers):
+    queue.dispatch_many(map(InBulk, numbers))
+
+
+def gathered(numbers):
+    queue.dispatch_many(map(Gather, chunks(numbers, 100)))
+
+
+def waiting(numbers):
+    """All the jobs have begun to wait by the time that the events are dispatched."""
+    keys = [new_id() for _ in numbers]
+    queue.dispatch_many(map(Wait, numbers, keys))
+    queue.dispatch_many(map(Announce, keys))
 
 
 def place_order(with_job):

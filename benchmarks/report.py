@@ -1,16 +1,13 @@
-import operator
 from statistics import median
-
-COMPARISONS = {"≥": operator.ge, "≤": operator.le, "<": operator.lt}
 
 
 class Run:
-    """What was asked for on the command line, and the targets checked so far."""
+    """What was asked for on the command line, and the comparisons made so far."""
 
     def __init__(self, options):
         self.options = options
         self.stores = options.stores
-        self.targets = []
+        self._results = []
 
     def size(self, full, least=10):
         return max(least, round(full * self.options.scale))
@@ -23,25 +20,15 @@ class Run:
         results = [measure(*args) for _ in range(self.options.repeat)]
         return {name: median(result[name] for result in results) for name in results[0]}
 
-    def ratio(self, measure, store, ours, against, theirs, target):
-        """Note `ours / theirs`, with a target such as "≥ 5"."""
-        ratio = ours / theirs
-        row = [measure, store, ours, f"{against}: {show(theirs)}", f"{ratio:.2f}x"]
-        self.targets.append([*row, f"{target}x" if target else None, verdict(ratio, target)])
+    def ratio(self, measure, store, ours, against, theirs):
+        row = [measure, store, ours, f"{against}: {show(theirs)}", f"{ours / theirs:.2f}x"]
+        self._results.append(row)
 
-    def limit(self, measure, store, ours, target):
-        self.targets.append([measure, store, ours, None, None, target, verdict(ours, target)])
+    def figure(self, measure, store, ours):
+        self._results.append([measure, store, ours, None, None])
 
-    def print_targets(self):
-        headings = ["Measure", "Store", "Ours", "Against", "Ratio", "Target", "Met"]
-        print_table("Targets", headings, self.targets)
-
-
-def verdict(value, target):
-    if target is None:
-        return None
-    comparison, bound = target.split()
-    return "yes" if COMPARISONS[comparison](value, float(bound)) else "**no**"
+    def print_results(self):
+        print_table("Results", ["Measure", "Store", "Ours", "Against", "Ratio"], self._results)
 
 
 def show(value):

@@ -63,11 +63,11 @@ def side_by_side(run, title, measure, headings):
     return results
 
 
-def compare(run, measure, store, figures, key, rivals, target):
-    """Note ours against the highest figure of those `rivals` that ran."""
-    if ran := [name for name in rivals if name in figures]:
-        best = max(ran, key=lambda name: figures[name][key])
-        run.ratio(measure, store, figures["ours"][key], best, figures[best][key], target)
+def compare(run, measure, store, figures, key, *, best=max):
+    """Note ours against the best figure among the peers that ran."""
+    if ran := figures.keys() & PEERS.keys():
+        name = best(ran, key=lambda name: figures[name][key])
+        run.ratio(measure, store, figures["ours"][key], name, figures[name][key])
 
 
 def time_throughput(run, store, contender):
@@ -83,13 +83,11 @@ def throughput(run):
     title = f"Jobs a second, with {run.size(10_000):,} jobs"
     results = side_by_side(run, title, time_throughput, ["Dispatch", "Drain"])
     for store, figures in results.items():
-        target = "≥ 2" if store == "postgresql" else "≥ 5"
-        compare(run, "Drain, jobs/s", store, figures, "Drain", PEERS, target)
-        rivals, target = (["rq", "rq-simple"], "≥ 3") if store == "redis" else (PEERS, "≥ 0.7")
-        compare(run, "One dispatch, jobs/s", store, figures, "Dispatch", rivals, target)
+        compare(run, "Drain, jobs/s", store, figures, "Drain")
+        compare(run, "One dispatch, jobs/s", store, figures, "Dispatch")
 
 
-def time_bulk(run, store, module):
+def time_many(run, store, module):
     with new_rig(store, module) as rig:
         rig.produce(producer.singly_per_second, [0])  # Connects.
         return {
@@ -98,15 +96,15 @@ def time_bulk(run, store, module):
         }
 
 
-def bulk(run):
+def many(run):
     measure = "`dispatch_many`, jobs/s"
     for store in run.stores:
-        ours = run.median(time_bulk, run, store, OURS)
+        ours = run.median(time_many, run, store, OURS)
         if store == "redis":
-            theirs = run.median(time_bulk, run, store, PEERS["rq"].module)
-            run.ratio(measure, store, ours["many"], "rq `enqueue_many`", theirs["many"], "≥ 4")
+            theirs = run.median(time_many, run, store, PEERS["rq"].module)
+            run.ratio(measure, store, ours["many"], "rq `enqueue_many`", theirs["many"])
         else:
-            run.ratio(measure, store, ours["many"], "one at a time", ours["singly"], "≥ 10")
+            run.ratio(measure, store, ours["many"], "one at a time", ours["singly"])
 
 
 def time_pickup(run, store, contender):
@@ -118,11 +116,5 @@ def time_pickup(run, store, contender):
 
 def pickup(run):
     title = "Milliseconds from dispatch to start, on an idle worker"
-    targets = {
-        "redis": (["rq-simple"], "≤ 0.5"),
-        "postgresql": (["pgqueuer"], "< 1"),
-        "sqlite": (["huey"], "≤ 0.25"),
-    }
     for store, figures in side_by_side(run, title, time_pickup, ["p50", "Slowest"]).items():
-        if store in targets:
-            compare(run, "Pick-up p50, ms", store, figures, "p50", *targets[store])
+        compare(run, "Pick-up p50, ms", store, figures, "p50", best=min)

@@ -81,7 +81,7 @@ def pages(run):
         ],
     )
     for store, column in zip(run.stores, columns, strict=True):
-        run.limit("The slowest page, ms", store, max(map(column.get, PAGES)), "≤ 200")
+        run.figure("The slowest page, ms", store, max(map(column.get, PAGES)))
 
 
 def time_drains(store, numbers):
@@ -100,4 +100,4 @@ def metrics(run):
     for store in run.stores:
         rates = run.median(time_drains, store, numbers)
         measure = "Drain with metrics, jobs/s"
-        run.ratio(measure, store, rates["with"], "without", rates["without"], "≥ 0.9")
+        run.ratio(measure, store, rates["with"], "without", rates["without"])

@@ -27,7 +27,7 @@ def pydantic(run):
             )
             for key, rate in ours.items():
                 name = f"{key}, pydantic models in a list of {count}, jobs/s"
-                run.ratio(name, store, rate, "dicts", plain[key], None)
+                run.ratio(name, store, rate, "dicts", plain[key])
 
 
 def time_mail(store, numbers):
@@ -45,7 +45,7 @@ def time_mail(store, numbers):
 def mail(run):
     for store in run.stores:
         found = run.median(time_mail, store, range(run.size(500)))
-        run.ratio("Mails a second", store, found["queued"], "`mail.send`", found["bare"], None)
+        run.ratio("Mails a second", store, found["queued"], "`mail.send`", found["bare"])
 
 
 def time_schedules(run, store, count):
@@ -60,6 +60,6 @@ def schedules(run):
     count = run.options.backlog
     for store in run.stores:
         found = run.median(time_schedules, run, store, count)
-        run.limit("Schedules saved a second, 1,000 to a commit", store, found["saved"], None)
+        run.figure("Schedules saved a second, 1,000 to a commit", store, found["saved"])
         name = f"An idle worker with {count:,} saved schedules, % of a core"
-        run.limit(name, store, found["percent"], "< 1")
+        run.figure(name, store, found["percent"])

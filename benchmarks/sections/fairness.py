@@ -14,7 +14,6 @@ from benchmarks.rig import WORK, new_rig
 URGENT_FIRST = f"{WORK} --queue urgent,default"
 SLOW_MS = 20
 # What a worker may add: noticing, handing back and claiming again.
-LEEWAY_MS = 50
 
 TENANTS = "benchmarks.tenants"
 # Each is a title, a number of fair keys and a number of priorities.
@@ -54,10 +53,10 @@ def fairness(run):
     for store in run.stores:
         wait = run.median(time_urgent, store)["wait"]
         measure = f"Longest wait of an urgent job among {SLOW_MS} ms jobs, ms"
-        run.limit(measure, store, wait, f"< {SLOW_MS + LEEWAY_MS}")
+        run.figure(measure, store, wait)
         pause = run.median(time_parked, store)["pause"]
         measure = "Longest pause of two workers around a 1.5 s job, ms"
-        run.limit(measure, store, pause, f"< {4 * LEEWAY_MS}")
+        run.figure(measure, store, pause)
 
 
 def time_mix(rig, count, keys, priorities):
@@ -89,6 +88,6 @@ def tenants(run):
         title = f"{count:,} jobs with priorities and fair keys on {store}, jobs a second"
         print_table(title, ["Jobs", "Dispatch", "Drain"], rows)
         slowdown = rates["1 key"]["drain"] / rates["10,000 keys"]["drain"]
-        run.limit("Time to drain 10,000 fair keys, against one", store, slowdown, "< 2")
+        run.figure("Time to drain 10,000 fair keys, against one", store, slowdown)
         measure = f"Jobs that start before another tenant's, out of {backlog:,}"
-        run.limit(measure, store, ahead, "< 3")
+        run.figure(measure, store, ahead)

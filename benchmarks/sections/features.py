@@ -43,8 +43,13 @@ WORKLOADS = [
     Workload("One chain", "chains", size=30),
     Workload("One batch", "batch"),
     Workload("100 queues, dispatched singly", "on_100_queues", size=200),
+    Workload("5,000 queues", "on_5000_queues", size=500),
+    Workload("`step.gather` of 100", "gathered", size=100),
+    Workload("`step.wait_for`, until an event comes", "waiting", size=100),
+    Workload("`bulk = 100`", "in_bulk", size=1000),
     Workload("2 workers", "dispatch_many", size=1000, crew=Crew(2, "", 2)),
     Workload("4 workers", "dispatch_many", size=1000, crew=Crew(4, "", 4)),
+    Workload("20 workers", "dispatch_many", size=2000, crew=Crew(20, "", 20)),
     Workload("`--processes 4`", "dispatch_many", size=1000, crew=Crew(1, "--processes 4", 4)),
     Workload("`--threads 4`", "dispatch_many", size=1000, crew=Crew(1, "--threads 4", 4)),
 ]

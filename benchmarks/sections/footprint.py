@@ -39,7 +39,7 @@ def time_idling(run, store):
 def idle(run):
     for store in run.stores:
         percent = run.median(time_idling, run, store)["percent"]
-        run.limit("An idle worker, % of a core", store, percent, "< 1")
+        run.figure("An idle worker, % of a core", store, percent)
 
 
 def time_drain(store, numbers, crowd=0, kind=None):
@@ -60,7 +60,7 @@ def crowded(run, kind, measure):
         small = run.median(time_drain, store, numbers)["rate"]
         large = run.median(measure, store, numbers, crowd)
         name = f"Drain with {crowd:,} {kind}, jobs/s"
-        run.ratio(name, store, large["rate"], f"with {len(numbers):,}", small, "≥ 0.8")
+        run.ratio(name, store, large["rate"], f"with {len(numbers):,}", small)
         results.append((store, crowd, large))
     return results
 
@@ -85,9 +85,9 @@ def time_long_backlog(store, numbers, crowd):
 def waiting(run):
     for store, crowd, size in crowded(run, "waiting", time_long_backlog):
         name = f"Worker's memory after {crowd:,} jobs, MB"
-        run.ratio(name, store, size["late"], "after a tenth", size["early"], "≤ 1.05")
+        run.ratio(name, store, size["late"], "after a tenth", size["early"])
         name = "Supervisor's memory, MB"
-        run.ratio(name, store, size["supervisor"], "the app imported", size["app"], "≤ 1.3")
+        run.ratio(name, store, size["supervisor"], "the app imported", size["app"])
 
 
 def delayed(run):

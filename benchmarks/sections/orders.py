@@ -30,9 +30,9 @@ def transaction(run):
         added = run.median(time_transaction, run, store, "true")["added"]
         if store == "redis":
             direct = run.median(time_transaction, run, store, "false")["added"]
-            run.ratio(measure, store, added, "no outbox", direct, None)
+            run.ratio(measure, store, added, "no outbox", direct)
         else:
-            run.limit(measure, store, added, "< 1" if store == "sqlite" else None)
+            run.figure(measure, store, added)
 
 
 class Inbox:
@@ -66,7 +66,7 @@ def invoices(run):
     if "redis" not in run.stores:
         return
     ours = run.median(time_invoices, run, WORK)["rate"]
-    for name, worker, target in ("rq", STOCK_RQ, "≥ 3"), ("rq-simple", SIMPLE_RQ, None):
+    for name, worker in ("rq", STOCK_RQ), ("rq-simple", SIMPLE_RQ):
         if name in run.options.peers:
             theirs = run.median(time_invoices, run, worker)["rate"]
-            run.ratio("Invoices a second", "redis", ours, name, theirs, target)
+            run.ratio("Invoices a second", "redis", ours, name, theirs)

@@ -1,6 +1,6 @@
 """Ours beside the other queues on jobs that do something: the same code, and one worker each."""
 
-from functools import partial
+from functools import cache, partial
 from typing import NamedTuple
 
 from benchmarks import producer
@@ -33,9 +33,13 @@ class Workload(NamedTuple):
     flags: str = ""  # for our worker
 
 
+ONE_WRITE = Workload("Load, change, commit", "queue_writes", 3000, 1, ("huey", "pgqueuer"))
+# No peer has anything like it, so they are timed on the same jobs one at a time.
+BULK = Workload("The same with `bulk = 100`", "queue_bulk_writes", 30_000, 1, ONE_WRITE.peers)
 WORKLOADS = [
-    Workload("Load, change, commit", "queue_writes", 3000, 1, ("huey", "pgqueuer")),
-    Workload("The same under a lock, 200 keys", "queue_locked_writes", 1000, 1, ("huey",)),
+    ONE_WRITE,
+    BULK,
+    Workload("The same under a lock, 200 keys", "queue_locked_writes", 2000, 1, ("huey",)),
     Workload("Five such writes as steps", "queue_steps", 400, 5, ("dbos",)),
     Workload(
         "Await 100 ms, 2,000 in flight",
@@ -68,19 +72,25 @@ def contenders(run, store, workload):
     peers = {name: (PEERS | FURTHER_PEERS)[name] for name in workload.peers}
     found = {"ours": OURS._replace(worker=WORK + workload.flags)}
     found |= {n: p for n, p in peers.items() if n in run.options.peers and store in p.stores}
-    return found | {"a bare loop": BARE_LOOP} if workload is WORKLOADS[0] else found
+    return found | {"a bare loop": BARE_LOOP} if workload is ONE_WRITE else found
 
 
 def real_work(run):
+    @cache
+    def rate_of(contender, store, workload):
+        if workload is BULK and contender.module != OURS.module:
+            return rate_of(contender, store, ONE_WRITE)
+        return run.median(time_workload, run, store, workload, contender)["rate"]
+
     rows = []
     for workload in filter(lambda each: run.wants(each.title), WORKLOADS):
         for store in run.stores:
             rates = {
-                name: run.median(time_workload, run, store, workload, contender)["rate"]
+                name: rate_of(contender, store, workload)
                 for name, contender in contenders(run, store, workload).items()
             }
             rows += [[workload.title, store, name, rate] for name, rate in rates.items()]
             if rivals := rates.keys() & workload.peers:
                 best = max(rivals, key=rates.get)
-                run.ratio(workload.title, store, rates["ours"], best, rates[best], None)
+                run.ratio(workload.title, store, rates["ours"], best, rates[best])
     print_table("Jobs or steps a second", ["Work", "Store", "Queue", "Rate"], rows)

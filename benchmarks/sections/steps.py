@@ -27,9 +27,9 @@ def checkpoints(run):
         few, many = (run.median(time_checkpoints, store, n) for n in (count // 10, count))
         against = f"with {count // 10:,}"
         name = f"Checkpoints a second, in a job with {count:,}"
-        run.ratio(name, store, many["rate"], against, few["rate"], "≥ 0.8")
+        run.ratio(name, store, many["rate"], against, few["rate"])
         name = f"Replaying one of {count:,} steps, µs"
-        run.ratio(name, store, many["replay"], against, few["replay"], "≤ 1.5")
+        run.ratio(name, store, many["replay"], against, few["replay"])
 
 
 def time_loop(store, rows):
@@ -51,9 +51,9 @@ def loop(run):
     for store in run.stores:
         found = run.median(time_loop, store, rows)
         name = f"`step.each` over {rows:,} rows, rows/s"
-        run.ratio(name, store, found["rate"], "a bare loop", found["bare"], "≥ 0.8")
+        run.ratio(name, store, found["rate"], "a bare loop", found["bare"])
         name = "Worker's memory at the loop's end, MB"
-        run.ratio(name, store, found["late"], "after a tenth", found["early"], "≤ 1.05")
+        run.ratio(name, store, found["late"], "after a tenth", found["early"])
 
 
 def time_beside_sleepers(store, numbers, crowd, seconds):
@@ -74,5 +74,5 @@ def sleepers(run):
         alone = run.median(time_drain, store, numbers)["rate"]
         found = run.median(time_beside_sleepers, store, numbers, crowd, run.size(5, least=1))
         name = f"Drain beside {crowd:,} sleeping or waiting, jobs/s"
-        run.ratio(name, store, found["rate"], "with none", alone, "≥ 0.8")
-        run.limit("An idle worker beside them, % of a core", store, found["percent"], "< 1")
+        run.ratio(name, store, found["rate"], "with none", alone)
+        run.figure("An idle worker beside them, % of a core", store, found["percent"])

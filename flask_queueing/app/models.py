@@ -42,7 +42,7 @@ class AppModels:
             return True
         return _database_of(state.session.get_bind(state.mapper)) != _database_of(ours)
 
-    def load(self, cls: type, key: Key) -> object | None:
+    def load(self, cls: type[Any], key: Key) -> object | None:
         """One model, or None if it is gone."""
         if all(part is None for part in key):
             return None  # It had been deleted when the payload was written.

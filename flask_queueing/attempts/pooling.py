@@ -41,7 +41,6 @@ def prepare_for_jobs(engine: sa.Engine) -> None:
         dialect = dialect_of(engine)
         close_idle_connections(engine)  # Those from the app's start have missed this listener.
 
-
         def set_up(raw: Any, record: Any) -> None:
             record.info[_MAY_IDLE] = dialect.set_up_for_jobs(raw)
 
