@@ -23,11 +23,12 @@ from ..format.outcomes import (
     LogSummary,
     Outcome,
 )
-from ..format.payload import Hook
+from ..format.payload import FORMAT, Hook
 from ..format.stored import StoredJob
 from ..jobs.base import Queueable
 from ..jobs.current import running_attempt
 from ..jobs.interrupts import Release, Snooze, Stop, TimeIsUp
+from ..jobs.options import NO_OPTIONS
 from ..jobs.spec import Spec, specs
 from ..rules.gathering import GATHER
 from ..rules.rate_limits import hold_starts
@@ -89,26 +90,23 @@ class Attempt(JobContext):
         """For a call of `failed()`, `cause` is the job's exception if this process still has it."""
         self.setup, self.runtime = setup, setup.runtime
         self.connection_name, self.driver = setup.connection.name, setup.connection.driver
-        self.stored, self.job_id, self.payload = stored, stored.id, stored.read_payload()
-        status = stored.read_status()
-        # `rq requeue` queues a failed job again and leaves its status as it was.
-        self.status = status.afresh() if status.failed else status
-        self.number = self.status.attempts + 1
-        self.waited_for = self.status.waited_for  # The middleware that lets it through clears this.
+        payload, status = stored.read_payload(), stored.read_status()
+        if status.failed:  # `rq requeue` queues a failed job again and leaves its status as it was.
+            status = status.afresh()
+        self.stored, self.job_id, self.payload, self.status = stored, stored.id, payload, status
+        self.number = status.attempts + 1
+        self.waited_for = status.waited_for  # The middleware that lets it through clears this.
         self.cache = cache or ClaimCache()
-        self._spec = specs.get(self.payload.job)
-        if self._spec:
-            self.options = self._spec.options
-        if extras := self.payload.extras:
-            self.options = self.options.overridden_by(extras.options)
+        self._spec = spec = specs.get(payload.job)
+        options = spec.options if spec else NO_OPTIONS
+        if payload.extras:
+            options = options.overridden_by(payload.extras.options)
+        self.options = options
+        self.timeout = float(options.timeout or setup.defaults.timeout)
+        if payload.foreign:
+            limit = payload.foreign.timeout or 0
+            self.timeout = limit + _PLAIN_RQ_GRACE if limit > 0 else _NO_TIMEOUT
         self._on_notice, self.cause = on_notice, cause
-
-    @property
-    def timeout(self) -> float:
-        if plain := self.payload.foreign:
-            limit = plain.timeout or 0
-            return limit + _PLAIN_RQ_GRACE if limit > 0 else _NO_TIMEOUT
-        return float(self.options.timeout or self.setup.defaults.timeout)
 
     def run(self) -> Ending:
         """This never raises, whatever the job, its payload or its hooks do."""
@@ -199,7 +197,7 @@ class Attempt(JobContext):
     def announce_start(self, job: Queueable) -> None:
         signals.emit(signals.job_started, self.runtime.app, job=self._reference(), instance=job)
 
-    def enter_handle(self) -> None:
+    def before_handle(self) -> None:
         if (interrupter := self.interrupter) and not interrupter.is_over:
             if interrupter.cause:
                 raise interrupter.cause
@@ -209,22 +207,18 @@ class Attempt(JobContext):
             self.driver.transact(lambda tx: release_unique_lock(tx, self.job_id, self.payload))
         if self.steps:  # A middleware is calling `handle` again, which begins a new pass.
             self.steps, self.commits.unsaved = None, []
-        super().enter_handle()
 
-    def conclude(self, spec: Spec) -> Done:
-        done = super().conclude(spec)
-        if self.result is not None and (done.keep_for or self.payload.parent.startswith(GATHER)):
-            extras = self.payload.extras
-            sealed = self.payload.encrypted or bool(extras and extras.seals_result)
-            try:
-                types = result_types(spec)
-                done.result = pack_value(
-                    self.runtime, types, spec.label, self.result, sealed=sealed
-                )
-            except DispatchError as error:  # The job has done its work, and must not run again.
-                log.error("The result of %s was not kept: %s", self.payload.name, error)
-                done.failure = describe(error, secret=self.payload.encrypted)
-        return done
+    def keep_result(self, done: Done, spec: Spec) -> None:
+        if not (done.keep_for or self.payload.parent.startswith(GATHER)):
+            return
+        extras = self.payload.extras
+        sealed = self.payload.encrypted or bool(extras and extras.seals_result)
+        try:
+            types = result_types(spec)
+            done.result = pack_value(self.runtime, types, spec.label, self.result, sealed=sealed)
+        except DispatchError as error:  # The job has done its work, and must not run again.
+            log.error("The result of %s was not kept: %s", self.payload.name, error)
+            done.failure = describe(error, secret=self.payload.encrypted)
 
     def commit_ending(self, outcome: Committable) -> None:
         if interrupter := self.interrupter:
@@ -326,15 +320,16 @@ class Attempt(JobContext):
         return cause
 
     def _perform(self) -> Outcome:
-        if self.payload.foreign:
+        payload = self.payload
+        if payload.foreign:
             return self._perform_plain_rq_job()
-        if self.payload.event_key:
-            return self._store_event(self.payload.event_key)
-        spec = find_spec(self.payload)
-        self.stop_unless_it_should_run()
-        if self.payload.hook:
-            self._call_failed_hook(spec, self.payload.hook)
+        if payload.extras and payload.extras.event_key:
+            return self._store_event(payload.extras.event_key)
+        spec = self._spec if self._spec and payload.format == FORMAT else find_spec(payload)
+        if payload.hook:
+            self._call_failed_hook(spec, payload.hook)
         else:
+            self.stop_unless_it_should_run()
             job = self._load_job(spec)
             if signals.job_started.receivers:
                 self.announce_start(job)
@@ -346,8 +341,6 @@ class Attempt(JobContext):
 
     def stop_unless_it_should_run(self) -> None:
         payload, status, cache = self.payload, self.status, self.cache
-        if payload.hook:
-            return
         if payload.parent or cache.cancelled:
             stop_if_called_off(self.driver, cache, self.stored, payload, status)
         if status.revived and status.has_log:

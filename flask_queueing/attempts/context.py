@@ -86,8 +86,9 @@ class JobContext:
     def call_handler(self, spec: Spec, leading: tuple[Any, ...]) -> Any:
         if spec.handles_many:
             return self.call_handle_many(spec, [self.job])[0]
-        services = self.runtime.services.supply(spec.needs) if spec.needs.resolved else {}
-        return resolve(self.job.handle(*leading, **services))
+        if not spec.needs.resolved:
+            return resolve(self.job.handle(*leading))
+        return resolve(self.job.handle(*leading, **self.runtime.services.supply(spec.needs)))
 
     def call_handle_many(self, spec: Spec, jobs: list[Any]) -> Sequence[Any]:
         """Returns each job's result."""
@@ -95,17 +96,22 @@ class JobContext:
         has_one_for_each = isinstance(results, list | tuple) and len(results) == len(jobs)
         return results if has_one_for_each else [None] * len(jobs)
 
-    def enter_handle(self) -> None:
+    def before_handle(self) -> None:
         """The middleware has let the job through."""
-        self.stage = Stage.HANDLING
 
     def conclude(self, spec: Spec) -> Done:
         """`handle` has returned. This comes before the commit, because a member may be refused."""
-        if not self._member_drafts:
-            return Done(self.options.keep_for)
-        if session := self.runtime.session():
-            session.flush()
-        return Done(self.options.keep_for, members=tuple(m.build() for m in self._member_drafts))
+        done = Done(self.options.keep_for)
+        if self._member_drafts:
+            if session := self.runtime.session():
+                session.flush()
+            done.members = tuple(member.build() for member in self._member_drafts)
+        if self.result is not None:
+            self.keep_result(done, spec)
+        return done
+
+    def keep_result(self, done: Done, spec: Spec) -> None:
+        """Add what the job has returned to its outcome, if anyone will ask for it."""
 
     def commit(self) -> None:
         if session := self.runtime.session():
@@ -164,7 +170,8 @@ class JobContext:
 
     def _handle(self, spec: Spec, leading: tuple[Any, ...]) -> Any:
         """The commit is in here, so that a middleware's lock covers it."""
-        self.enter_handle()
+        self.before_handle()
+        self.stage = Stage.HANDLING
         try:
             try:
                 self.result = self.call_handler(spec, leading)

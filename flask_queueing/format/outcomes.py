@@ -142,7 +142,7 @@ class LogSummary(Struct, array_like=True):
     undos: tuple[NewJob, ...] = ()  # latest first, if the job has failed or been cancelled
 
 
-class Ending(Struct, array_like=True, omit_defaults=True):
+class Ending(Struct, array_like=True):
     """An outcome, with what was observed during its attempt."""
 
     outcome: Outcome

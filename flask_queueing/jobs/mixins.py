@@ -5,7 +5,8 @@ In `class Charge(Job, Payments)`, Python would find the defaults of `Job` before
 """
 
 import inspect
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
+from functools import lru_cache
 from typing import Any, Generic, TypeVar, cast
 
 T = TypeVar("T")
@@ -30,7 +31,17 @@ class _Default:
 
 def _from_later_bases(owner: type[Any], name: str, instance: Any, cls: type) -> Any:
     """What the classes after `owner` have under this name. A test may patch one in at any time."""
-    return getattr(super(owner, cls if instance is None else instance), name, _ABSENT)
+    for attributes in _attributes_of_later_bases(owner, cls):
+        if name in attributes:
+            return getattr(super(owner, cls if instance is None else instance), name, _ABSENT)
+    return _ABSENT
+
+
+@lru_cache(maxsize=10_000)  # Every attempt asks this.
+def _attributes_of_later_bases(owner: type, cls: type) -> list[Mapping[str, Any]]:
+    """These are live views, which show later changes too."""
+    bases = cls.__mro__
+    return [vars(base) for base in bases[bases.index(owner) + 1 :]]
 
 
 def give_way_to_mixins(owner: type, names: Iterable[str]) -> None:

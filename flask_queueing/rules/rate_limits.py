@@ -7,7 +7,7 @@ from ..format.outcomes import Blocked
 from .wait_lists import is_occupied, mark_of, pass_turn_on
 
 _ENTRIES_PER_PERIOD = 100
-_SHORTEST_LEAD = 0.05  # seconds
+_SHORTEST_LEAD = 0.08  # seconds
 
 _Log = list[tuple[float, int]]  # moments, earliest first, and the number of starts at each
 

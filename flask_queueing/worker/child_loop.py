@@ -25,6 +25,7 @@ from .orders import Orders
 from .process_state import ProcessState
 from .protocol import LOOP_PAGE, STOP_PIPE, Claim, Entry, read_claim
 from .task_loop import TaskLoop
+from .teardown import remember_plain_teardowns
 from .threads import run_or_exit, start_thread
 
 
@@ -40,6 +41,7 @@ def serve(setup: Setup, channels: list[tuple[int, int]]) -> None:
     allow_interruptions(engines, runs_tasks=page is not None)
     if discovery := runtime.subscriptions.late_discovery:
         discovery.stop_watching()
+    remember_plain_teardowns(runtime.app)
     orders = Orders()  # This changes the environment, so it comes before the state is noted.
     state = ProcessState()
     runtime.services = LastingServices(runtime.registered.factories, state)
@@ -156,7 +158,7 @@ class ChildLoop:
         ending.seconds += seconds_to_reserve
         if attempt.has_met_a_limit:
             self._reservations.has_limits[job_class] = True
-        self._end(job_class, ending, ending.seconds)
+        self._end(attempt, ending, ending.seconds)
         return Entry(ending)
 
     def _run_group(self, group: Group) -> Entry:
@@ -169,7 +171,7 @@ class ChildLoop:
         endings = Context().run(group.run)
         if any(member.has_met_a_limit for member in group.members):
             self._reservations.has_limits[job_class] = True
-        self._end(job_class, endings[0], time.perf_counter() - begun)
+        self._end(first, endings[0], time.perf_counter() - begun)
         return Entry(endings[0], ended_too=endings[1:])
 
     def _reserve(self, first: Attempt, others: Iterable[StoredJob]) -> float:
@@ -183,17 +185,19 @@ class ChildLoop:
             self._state.begin_shared_job()
         else:
             self._state.begin_job(attempt.payload.job)
-            attempt.is_expected_to_be_quick = attempt.payload.job in self._quick
+            if attempt.payload.typed:  # Only a job with models has a use for this.
+                attempt.is_expected_to_be_quick = attempt.payload.job in self._quick
 
-    def _end(self, job_class: str, ending: Ending, seconds: float) -> None:
+    def _end(self, attempt: Attempt, ending: Ending, seconds: float) -> None:
         """Undo what the job has set for the process."""
         if self._journal.is_in_a_forked_copy:  # The job forked, and its copy has come back here.
             os._exit(0 if isinstance(ending.outcome, Done) else 1)
         if self._setup.shares_process:
             self._state.end_shared_job(on_main_thread=self._on_main_thread)
         else:
-            self._state.end_job(job_class, seconds)
-            self._quick.note(job_class, seconds)
+            self._state.end_job(attempt.payload.job, seconds)
+            if attempt.payload.typed:
+                self._quick.note(attempt.payload.job, seconds)
 
     def _note_failures(self, entry: Entry) -> bool:
         """True if a job has failed for good, and has a `failed()` or a flow to tell."""

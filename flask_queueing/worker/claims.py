@@ -11,8 +11,10 @@ from ..format.presence import Control
 from ..format.stored import StoredJob
 from .turns import Priorities, Turns
 
-_WORK_PER_CLAIM = 0.025  # seconds
-_LONGEST_TO_CLAIM_PAST = 0.04  # seconds that a claim may take, for the next one to be made ahead
+_WORK_PER_CLAIM = 0.015  # seconds
+# Jobs of under 3 ms get more, or claiming and settling would be a good part of their cost.
+_WORK_PER_CLAIM_OF_QUICK_JOBS, _QUICK = 0.04, 0.003
+_LONGEST_TO_CLAIM_PAST = 0.06  # seconds that a claim may take, for the next one to be made ahead
 _AHEAD_FROM = 4  # jobs in one claim
 _MOST = 500
 _FLOOD = 100  # jobs in one claim
@@ -89,11 +91,12 @@ class Claims:
     def learn(self, ended: list[Ended]) -> None:
         """Grow the claims while jobs are tiny, and shrink them as soon as they are not."""
         times = [end.seconds for _, end in ended if not isinstance(end.outcome, Returned)]
-        fitting = int(_WORK_PER_CLAIM * len(times) / (sum(times) or 1e-9))
+        mean = (sum(times) or 1e-9) / len(times) if times else math.inf
+        fitting = int((_WORK_PER_CLAIM_OF_QUICK_JOBS if mean < _QUICK else _WORK_PER_CLAIM) / mean)
         limit = 4 * max(len(times), self.size // 4) if len(times) == len(ended) else len(times)
         self._flooded = len(ended) == len(times) >= _FLOOD
         self.size = max(1, min(fitting, limit, _MOST))
-        self._seconds_per_job = sum(times) / len(times) if len(times) == len(ended) else math.inf
+        self._seconds_per_job = mean if len(times) == len(ended) else math.inf
 
     def size_for(self, queue: str) -> int:
         """For bulk jobs, this is a whole number of groups."""

@@ -25,14 +25,12 @@ class Journal:
         self.socket.setblocking(True)  # The app may have set a default timeout.
         self._pipe = pipe
         self._unread = 0
-        self._pid = os.getpid()
+        self.is_in_a_forked_copy = False
         self._lock = threading.RLock()  # Notices are also written from other threads.
         self._unsent: dict[Hashable, Entry] = {}  # the latest of each kind that is only for show
         self._holds_notices_back = False
-
-    @property
-    def is_in_a_forked_copy(self) -> bool:
-        return os.getpid() != self._pid
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=partial(setattr, self, "is_in_a_forked_copy", True))
 
     def greet(self) -> None:
         self._write_and_ring(greeting())

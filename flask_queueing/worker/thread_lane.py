@@ -15,8 +15,7 @@ from .protocol import Claim, Entry, pack_claim
 from .running import RunningJob
 from .threads import start_thread
 
-START_WITHIN = 0.05  # seconds, after which the unstarted jobs of a claim go back
-
+_START_WITHIN = 0.08  # seconds, after which the unstarted jobs of a claim go back
 _LOOK_EVERY = 0.25  # seconds, for a request to cancel
 _NEVER_BLOCKS = 4096  # bytes that fit any empty socket buffer
 
@@ -104,7 +103,7 @@ class ThreadLane(Lane):
         """Returns the claim's deadline."""
         self.child.busy_since[self._index] = time.time()
         self._given_at, self._is_cut_short = time.monotonic(), False
-        return self._given_at + START_WITHIN
+        return self._given_at + _START_WITHIN
 
     def _serve(self) -> None:
         self.started_up = self._channel.await_greeting()
@@ -162,7 +161,7 @@ class ThreadLane(Lane):
             return left
         if self._current and (left := self._current[0].deadline - time.monotonic()) > 0:
             return min(left, _LOOK_EVERY)
-        return START_WITHIN
+        return _START_WITHIN
 
     def _note(self, entry: Entry, report: LaneReport) -> None:
         if isinstance(entry.notice, Reserving):
