@@ -29,7 +29,7 @@ class _Default:
         return self.value.__get__(instance, cls) if self._is_method else self.value
 
 
-def _from_later_bases(owner: type[Any], name: str, instance: Any, cls: type) -> Any:
+def _from_later_bases(owner: Any, name: str, instance: Any, cls: type) -> Any:
     """What the classes after `owner` have under this name. A test may patch one in at any time."""
     for attributes in _attributes_of_later_bases(owner, cls):
         if name in attributes:

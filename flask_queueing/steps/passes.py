@@ -49,7 +49,9 @@ class Pass:
         self.caught = CaughtErrors(self.pack, self.unpack)
         self._key_names: dict[str, str] = {}
         self._reached: set[str] = set()
-        self._look_for_cancel_at = 0.0
+        # A worker looks for requests to cancel too, so its short jobs need not.
+        first_look = _LOOK_FOR_CANCEL_EVERY if attempt.interrupter else 0
+        self._look_for_cancel_at = time.monotonic() + first_look
         self._annotated: dict[str, object] = {}
         self._types = Types(self._annotations, self.runtime.packages)
         # A worker of 0.1.0 drops `has_log` from the status, but leaves some status behind.

@@ -12,11 +12,11 @@ from ..format.stored import StoredJob
 from .turns import Priorities, Turns
 
 _WORK_PER_CLAIM = 0.015  # seconds
-# Jobs of under 3 ms get more, or claiming and settling would be a good part of their cost.
-_WORK_PER_CLAIM_OF_QUICK_JOBS, _QUICK = 0.04, 0.003
+# Jobs of under 12 ms get more, or claiming and settling would be a good part of their cost.
+_WORK_PER_CLAIM_OF_QUICK_JOBS, _QUICK = 0.04, 0.012
 _LONGEST_TO_CLAIM_PAST = 0.06  # seconds that a claim may take, for the next one to be made ahead
-_AHEAD_FROM = 4  # jobs in one claim
-_MOST = 500
+_AHEAD_FROM = 3  # jobs in one claim
+_MOST = 1000
 _FLOOD = 100  # jobs in one claim
 _POLL_LASTS = 0.03  # seconds
 _POLL_LASTS_IN_A_FLOOD = 0.15

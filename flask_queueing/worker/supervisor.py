@@ -2,6 +2,7 @@
 
 import logging
 import math
+import sys
 import time
 from queue import Empty, SimpleQueue
 
@@ -25,6 +26,7 @@ log = logging.getLogger("flask_queueing")
 
 _RETRY_STORE_AFTER = 0.5
 _LOOK_AGAIN_AFTER = 0.25  # seconds, while something is under way that sends no report
+_SWITCH_THREADS_EVERY = 0.0005  # seconds; a child waits while its lane's thread does
 _STUCK_AFTER = 3  # times QUEUE_RETRY_AFTER
 
 
@@ -63,6 +65,7 @@ class Supervisor:
 
     def run(self) -> None:
         self._signals.listen()
+        sys.setswitchinterval(_SWITCH_THREADS_EVERY)
         try:
             self._pool.fill()
             self._background.start()

@@ -10,7 +10,7 @@ from ..format.stored import StoredJob
 from ..format.tokens import worker_of
 from ..rules.settling import Settled, settle
 
-_SETTLE_LATER_FROM = 4  # So many plain successes are settled while the child works on.
+_SETTLE_LATER_FROM = 3  # So many plain successes are settled while the child works on.
 
 
 class Unsettled:

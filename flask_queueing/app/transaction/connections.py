@@ -8,8 +8,8 @@ import sqlalchemy as sa
 
 from .followed import Ending, Followed
 
-# These are execution options, and not keys of `connection.info`, because on an in-memory database
-# all connections share one `info`.
+# These are attributes of a `Connection`, and not keys of its `info`, because on an in-memory
+# database all connections share one `info`.
 OWN = "flask_queueing_transaction"
 SESSION = "flask_queueing_session"  # the transaction of the session that uses the connection
 
@@ -40,7 +40,7 @@ class FollowedConnection(Followed):
             self._connection.begin()
 
     def own_connections(self) -> list[sa.Connection]:
-        is_used_by_a_session = self._connection.get_execution_options().get(SESSION) is not None
+        is_used_by_a_session = vars(self._connection).get(SESSION) is not None
         return [] if is_used_by_a_session else [self._connection]
 
     def commit(self) -> None:
@@ -70,7 +70,7 @@ class FollowedConnection(Followed):
             ) from error
 
     def _finish(self, ending: Ending) -> None:
-        self._connection.execution_options(**{OWN: None})
+        vars(self._connection)[OWN] = None
         self.end(ending)
 
 
@@ -79,12 +79,12 @@ def follow_connection(connection: sa.Connection) -> FollowedConnection:
     if transaction is None:
         watch_engine(connection.engine)
         transaction = FollowedConnection(connection)
-        connection.execution_options(**{OWN: transaction})
+        vars(connection)[OWN] = transaction
     return transaction
 
 
 def followed_on(connection: sa.Connection) -> FollowedConnection | None:
-    transaction: FollowedConnection | None = connection.get_execution_options().get(OWN)
+    transaction: FollowedConnection | None = vars(connection).get(OWN)
     return transaction
 
 
@@ -104,7 +104,7 @@ def watch_engine(engine: sa.Engine) -> None:
 
 
 def _note_statement(connection: sa.Connection, cursor: Any, statement: str, *_: Any) -> None:
-    if (transaction := connection.get_execution_options().get(SESSION)) is not None:
+    if (transaction := vars(connection).get(SESSION)) is not None:
         transaction.writes.note(connection, statement)
     elif connection.dialect.name == "sqlite":  # Its locks matter to every dispatch of this thread.
         follow_connection(connection).writes.note(connection, statement)

@@ -84,7 +84,7 @@ class FollowedSession(Followed):
         watch_engine(connection.engine)
         self.writes.connections.append(connection)
         self._displaced[connection] = session_on(connection)
-        connection.execution_options(**{SESSION: self})
+        vars(connection)[SESSION] = self
         if around := followed_on(connection):
             self.writes.inherit_lock(around.writes, connection)
 
@@ -133,7 +133,7 @@ class FollowedSession(Followed):
         if not (self._is_about_to_commit() and (self.waiting_count or self.on_writes)):
             return
         # With changes, a flush follows. In it new models get their keys, and events may dispatch.
-        if has_changes(self.session):
+        if _will_flush(self.session):
             self.had_changes = True
         else:
             self._stage_and_report()
@@ -157,7 +157,7 @@ class FollowedSession(Followed):
     def _end_transaction(self) -> None:
         del self.session.info[_KEY]
         for connection, displaced in self._displaced.items():
-            connection.execution_options(**{SESSION: displaced})
+            vars(connection)[SESSION] = displaced
             if connection.in_transaction():
                 self._leave_to_its_owner(connection)
         self._displaced.clear()
@@ -191,7 +191,7 @@ def followed_so_far(session: Session) -> FollowedSession | None:
 
 def session_on(connection: sa.Connection) -> FollowedSession | None:
     """The transaction of the session that is using a connection."""
-    transaction: FollowedSession | None = connection.get_execution_options().get(SESSION)
+    transaction: FollowedSession | None = vars(connection).get(SESSION)
     return transaction
 
 
@@ -200,7 +200,10 @@ def watch_sessions() -> None:
     """Listen to every session, because a job's models may be in any. This is done only once."""
 
     def forward_to(method: Callable[..., None]) -> Callable[..., None]:
-        return lambda session, *arguments: method(follow_session(session), *arguments)
+        def forward(session: Session, *arguments: Any) -> None:
+            method(session.info.get(_KEY) or follow_session(session), *arguments)
+
+        return forward
 
     for event in (
         "after_begin",
@@ -263,7 +266,7 @@ def before_teardown(session: Session) -> None:
 def borrowing(connection: sa.Connection) -> Iterator[None]:
     """Around the queue's own statements on a test's connection, where they act as if committed."""
     session = session_on(connection)
-    connection.execution_options(**{SESSION: None})
+    vars(connection)[SESSION] = None
     try:
         with connection.begin_nested():
             yield
@@ -272,13 +275,18 @@ def borrowing(connection: sa.Connection) -> Iterator[None]:
             # Setting the session's savepoint again puts our writes out of its rollback's reach.
             connection.dialect.do_savepoint(connection, savepoint._savepoint)  # noqa: SLF001
     finally:
-        connection.execution_options(**{SESSION: session})
+        vars(connection)[SESSION] = session
 
 
 def has_changes(session: Session) -> bool:
     if session.new or session.deleted:
         return True
     return session.identity_map.check_modified() and any(map(session.is_modified, session.dirty))
+
+
+def _will_flush(session: Session) -> bool:
+    """It does so even if a model has only been given the values that it had."""
+    return session.identity_map.check_modified() or bool(session.new or session.deleted)
 
 
 def _is_bound_to_a_connection(session: Session) -> bool:

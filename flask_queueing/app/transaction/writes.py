@@ -1,7 +1,9 @@
 """Telling from a transaction's statements where it has written, and which locks it holds."""
 
 import re
-from typing import Any
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
@@ -21,6 +23,29 @@ _STORED_FUNCTIONS = sa.text(
     "SELECT sql_data_access FROM information_schema.routines WHERE routine_name IN :names "
     "AND routine_type = 'FUNCTION' AND sql_data_access IN ('CONTAINS SQL', 'MODIFIES SQL DATA')"
 ).bindparams(sa.bindparam("names", expanding=True))
+_LONGEST_KEPT = 10_000  # characters of a statement
+
+
+class _Effect(NamedTuple):
+    """What the text of a statement says of it."""
+
+    writes: bool = False
+    takes_write_lock: bool = False  # on SQLite, without writing
+    functions: Sequence[str] = ()  # that a read calls
+    locks_rows: bool = False
+
+
+def _effect_of(statement: str) -> _Effect:
+    if _TAKES_LOCK.match(statement):
+        return _Effect(takes_write_lock=True)
+    read = _READ.match(statement)
+    if not read or (read[1].lower() == "with" and _WRITE.search(statement)):
+        return _Effect(writes=True)
+    locks_rows = bool(_LOCKING_READ.search(statement))
+    return _Effect(functions=_CALL.findall(statement), locks_rows=locks_rows)
+
+
+_kept = lru_cache(maxsize=1000)(_effect_of)  # An app runs the same statements again and again.
 
 
 class Writes:
@@ -44,16 +69,14 @@ class Writes:
     def note(self, connection: sa.Connection, statement: str) -> None:
         if self.uncommitted and connection in self.written:
             return
-        if _TAKES_LOCK.match(statement):
-            self._locking.add(connection)
-            return
-        read = _READ.match(statement)
-        if not read or (read[1].lower() == "with" and _WRITE.search(statement)):
+        effect = _effect_of(statement) if len(statement) > _LONGEST_KEPT else _kept(statement)
+        if effect.writes:
             self.written.add(connection)
-            self._locking.add(connection)
             self.uncommitted = True
+        if effect.writes or effect.takes_write_lock:
+            self._locking.add(connection)
         elif connection.dialect.name != "sqlite":
-            self._note_select(connection, statement)
+            self._note_select(connection, effect)
 
     def note_savepoint_rollback(self, *, uncommitted_before: bool) -> None:
         self.uncommitted = uncommitted_before
@@ -83,13 +106,13 @@ class Writes:
         """Whether it keeps every other connection from writing to a SQLite database."""
         return connection in self._locking and is_in_sqlite_transaction(connection)
 
-    def _note_select(self, connection: sa.Connection, statement: str) -> None:
-        if functions := _CALL.findall(statement):
-            self.called.setdefault(connection, set()).update(functions)
+    def _note_select(self, connection: sa.Connection, effect: _Effect) -> None:
+        if effect.functions:
+            self.called.setdefault(connection, set()).update(effect.functions)
             self._unchecked.add(connection)
         if connection.dialect.name == "postgresql":
             self._unchecked.add(connection)
-            self._has_id_anyway = self._has_id_anyway or bool(_LOCKING_READ.search(statement))
+            self._has_id_anyway = self._has_id_anyway or effect.locks_rows
 
     def _may_have_written_in_a_call(self, connection: sa.Connection) -> bool:
         if connection.dialect.name == "postgresql":

@@ -342,9 +342,11 @@ class SqlDriver(Driver):
 
         if within is None:
             return self.link.run(run, atomic=atomic)
-        with self.link.joining(within):
+        try:
             self.dialect.join(within)
             return run(within)
+        except sa.exc.DBAPIError as error:
+            self.link.raise_for_the_app(error, within)
 
     def _select(
         self, query: sa.Executable, values: dict[str, Any] | None = None, *, planned: bool = False

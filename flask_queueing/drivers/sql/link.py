@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from functools import cached_property
-from typing import TypeVar
+from typing import NoReturn, TypeVar
 
 import sqlalchemy as sa
 
@@ -125,8 +125,10 @@ class Link:
             self._manner.uses_kept_connection = False
 
     def connect(self) -> sa.Connection:
-        with self._reaching():
+        try:
             return self._pool.connect()
+        except self._errors_of_connecting as error:
+            raise StoreUnreachable(self.unavailable(first_line(error))) from error
 
     @contextmanager
     def new_connection(self, *, with_checkout_listeners: bool) -> Iterator[sa.Connection]:
@@ -170,13 +172,17 @@ class Link:
         try:
             yield
         except sa.exc.DBAPIError as error:
-            error.hide_parameters = True  # They hold the job's arguments.
-            fault = self.dialect.fault(error)
-            if fault is Fault.CONFLICT:
-                raise  # The app may have its own way of trying again.
-            if fault is Fault.TOO_LARGE:
-                within.invalidate()  # Otherwise the app's rollback would fail, and hide this error.
-            raise self.explain(error) from error
+            self.raise_for_the_app(error, within)
+
+    def raise_for_the_app(self, error: sa.exc.DBAPIError, within: sa.Connection) -> NoReturn:
+        """One of our statements has failed in the app's own transaction."""
+        error.hide_parameters = True  # They hold the job's arguments.
+        fault = self.dialect.fault(error)
+        if fault is Fault.CONFLICT:
+            raise error  # The app may have its own way of trying again.
+        if fault is Fault.TOO_LARGE:
+            within.invalidate()  # Otherwise the app's rollback would fail, and hide this error.
+        raise self.explain(error) from error
 
     def close(self) -> None:
         self.dialect.kept.close()
@@ -233,11 +239,14 @@ class Link:
 
     @contextmanager
     def _reaching(self) -> Iterator[None]:
-        raw_error = self.app_engine.dialect.loaded_dbapi.Error
         try:
             yield
-        except (sa.exc.DBAPIError, sa.exc.TimeoutError, raw_error) as error:
+        except self._errors_of_connecting as error:
             raise StoreUnreachable(self.unavailable(first_line(error))) from error
+
+    @property
+    def _errors_of_connecting(self) -> tuple[type[Exception], ...]:
+        return sa.exc.DBAPIError, sa.exc.TimeoutError, self.app_engine.dialect.loaded_dbapi.Error
 
 
 def is_outage(error: BaseException) -> bool:

@@ -3,7 +3,7 @@
 import time
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from functools import cached_property, partial
+from functools import cached_property
 from operator import itemgetter
 from typing import Any
 
@@ -35,7 +35,6 @@ class SqlSession:
         self, connection: sa.Connection, sql: Statements, dialect: Dialect, *, locking: bool = False
     ) -> None:
         self._connection = connection
-        self._execute = partial(connection.execute, execution_options=AS_WRITTEN)
         self._dialect = dialect
         self._sql = sql
         self._locking = locking and dialect.locks_rows
@@ -45,6 +44,9 @@ class SqlSession:
         if not self._dialect.has_own_clock:
             return time.time()
         return float(self._execute(self._sql.now).scalar_one())
+
+    def _execute(self, statement: Any, values: dict[str, Any] | None = None) -> Any:
+        return self._connection.execute(statement, values, execution_options=AS_WRITTEN)
 
     def now(self) -> float:
         return self._now
