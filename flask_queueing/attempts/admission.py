@@ -27,6 +27,11 @@ def stop_if_called_off(
             cache.batches[batch_id] = driver.get(BATCH + batch_id, BatchRecord)
         return cache.batches[batch_id]
 
+    def is_awaited(key: str) -> bool:
+        if key not in cache.gatherings:
+            cache.gatherings[key] = driver.get(key, Gathering) is not None
+        return cache.gatherings[key]
+
     if job.id in cache.cancelled:
         raise Stop(Cancelled())
     # After `rq requeue`, the failure that halts the batch is this job's own.
@@ -34,7 +39,7 @@ def stop_if_called_off(
     if may_be_halted and is_in_halted_batch(payload, read_batch, revived=status.revived):
         raise Stop(Cancelled())
     is_gathered = payload.parent.startswith(GATHER) and not status.revived
-    if is_gathered and driver.get(gathering_of(payload.parent), Gathering) is None:
+    if is_gathered and not is_awaited(gathering_of(payload.parent)):
         raise Stop(Cancelled())
 
 

@@ -262,6 +262,7 @@ class Attempt(JobContext):
     def note_cancelled(self, ids: Iterable[str]) -> None:
         self.cache.cancelled.update(ids)
         self.cache.batches.clear()
+        self.cache.gatherings.clear()
 
     def _ask_for_backoff(self, raised: BaseException) -> float | None:
         """What a method `backoff` says. If it cannot say, the default applies."""

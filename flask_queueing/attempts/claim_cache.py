@@ -16,6 +16,7 @@ class ClaimCache:
     """Answers from the store that hold for all the jobs of one claim."""
 
     batches: dict[str, BatchRecord | None] = field(default_factory=dict)
+    gatherings: dict[str, bool] = field(default_factory=dict)  # whether each still goes on
     cancelled: set[str] = field(default_factory=set)  # ids that were cancelled since the claim
 
     # The rest is about locks and limits, which go by their keys.

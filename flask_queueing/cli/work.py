@@ -98,13 +98,13 @@ def _set_up(given: dict[str, Any]) -> Setup:
 
 
 def _work_as_child(inheritance: Inheritance, given: dict[str, Any]) -> None:
-    from ..worker import child_loop, first_release
+    from ..worker import first_release, serving
 
     setup = _set_up(given)
     if inheritance.is_from_first_release:
         first_release.ask_supervisor_to_leave(setup.connection.driver, inheritance.channels)
     else:
-        child_loop.serve(setup, inheritance.channels)
+        serving.serve(setup, inheritance.channels)
 
 
 def _supervise(launch: Launch, output: Output, given: dict[str, Any]) -> None:

@@ -60,6 +60,7 @@ class Settled:
     hooks: list[StoredJob] = field(default_factory=list)  # calls of `failed()`, already claimed
     duplicates: list[NewJob] = field(default_factory=list)
     stale: set[str] = field(default_factory=set)  # jobs that another worker has taken over
+    has_queued: bool = False  # New jobs have followed from the endings.
 
 
 def settle(driver: Driver, ended: Sequence[Ended], *, keep_hooks: bool = True) -> Settled:
@@ -127,6 +128,7 @@ class Settlement:
             else:
                 self._settled.stale.add(job.id)
                 tx.change.finished.append(job)  # This removes only what is left of the old claim.
+        self._settled.has_queued = bool(tx.change.pushes)
         return self._settled
 
     def apply(self, job: StoredJob, payload: Payload, ending: Ending) -> None:

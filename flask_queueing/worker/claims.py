@@ -65,12 +65,20 @@ class Claims:
             return hints[0]
         return None
 
-    def needs_poll(self, read_control: Callable[[], Control]) -> bool:
-        """A poll serves for its round. In a flood, or among many queues, it serves for several."""
+    @property
+    def has_other_queues(self) -> bool:
+        """Whether more queues are waiting for their turn in this round."""
+        return self._order.is_in_a_round
+
+    def needs_poll(self, read_control: Callable[[], Control], *, has_queued: bool) -> bool:
+        """A poll serves for its round. In a flood, or among many queues, it serves for several.
+
+        So it does if settling `has_queued` more jobs, such as the next steps of chains.
+        """
         now = time.monotonic()
         usual = _POLL_LASTS_IN_A_FLOOD if self._flooded else _POLL_LASTS
         by_queues = min(self._queues_polled * _POLL_LASTS_PER_QUEUE, _POLL_LASTS_AT_MOST)
-        may_repeat = by_queues > _POLL_LASTS or (self._flooded and not self._ranks)
+        may_repeat = by_queues > _POLL_LASTS or ((self._flooded or has_queued) and not self._ranks)
         if self._has_run_dry or now - self._polled > max(usual, by_queues):
             return True
         if not (self._order.is_in_a_round or may_repeat):

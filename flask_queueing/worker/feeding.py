@@ -1,20 +1,20 @@
 """Claiming jobs for the lanes that have room."""
 
+import time
 from collections.abc import Callable
-from functools import partial
 from itertools import count
 
 from ..attempts.grouping import claim_whole_groups
 from ..attempts.setup import Setup
-from ..attempts.suspicion import next_group
 from ..format.outcomes import RETURNED, Returned, Waiting
 from ..format.presence import CONTROL, Control
 from ..format.stored import StoredJob
-from ..format.tokens import Token, worker_of
+from ..format.tokens import Token
 from .background import Background
 from .claims import Claims
 from .crew import Crew
 from .flags import Flags
+from .held_jobs import HeldJobs
 from .lane import Lane, LaneReport
 from .member import Member
 from .pool import Pool
@@ -26,6 +26,7 @@ from .unsettled import Unsettled
 _UNRUN = Returned | Waiting  # These outcomes do not count towards --max-jobs.
 _LEASES_OF_IDLENESS = 3  # times QUEUE_RETRY_AFTER, before a child that is not needed goes
 _QUEUES_TO_COUNT = 20
+_GATHER_FOR = 0.01  # seconds in which a claim is filled up from further queues
 
 
 class Feeder:
@@ -52,6 +53,7 @@ class Feeder:
         self._sorter = pool.loops and Sorter(pool.threads, pool.loops, self.claims, self._unsettled)
         idle_limit = _LEASES_OF_IDLENESS * setup.runtime.settings.retry_after
         scales = flags.processes.fewest < flags.processes.most
+        self.held = HeldJobs(setup, pool, background, unsettled, self._crew_for, is_stopping)
         self._scalers = {crew: Scaler(crew, idle_limit) for crew in pool.crews if scales}
 
     @property
@@ -100,7 +102,7 @@ class Feeder:
         if (queue := self.claims.take_hint()) and self._serve(queue, 1):
             return 0
         wait = 0.0  # If what the last poll found runs out, the next one is due at once.
-        if self.claims.needs_poll(self.read_control):
+        if self.claims.needs_poll(self.read_control, has_queued=self._unsettled.take_has_queued()):
             if (waits := self.poll()) is None:
                 return 0
             if self._flags.stop_when_empty and all(each > 0 for each in waits.values()):
@@ -115,54 +117,8 @@ class Feeder:
                 self.claims.found_empty(queue)
         return self._flags.sleep
 
-    def feed_hooks(self, *, is_urgent: bool, cannot_start: bool) -> None:
-        """A `failed()` call goes to the lane that holds the exception, if that still lives."""
-        waiting = []
-        for hook in self._unsettled.hooks:
-            is_ours = not is_urgent and worker_of(hook.token) == self._background.id
-            if is_ours and (lane := self._lane_for_hook(hook)):
-                lane.give([hook])
-            elif is_ours and not cannot_start:
-                waiting.append(hook)
-            else:
-                self._unsettled.ended.append((hook, RETURNED))
-        self._unsettled.hooks = waiting
-
-    def feed_suspects(self) -> None:
-        """A job that may have crashed a shared process goes to an isolated child."""
-        for crew in self._pool.crews:
-            if not (self._unsettled.suspects or crew.suspects):
-                continue
-            jobs = [job for job in self._unsettled.suspects if self._crew_for(job) is crew]
-            if unwanted := [job for job in jobs if not self._may_keep(job)]:
-                self._unsettled.ended += [(job, RETURNED) for job in unwanted]
-                self._forget_suspects(unwanted)
-                jobs = [job for job in jobs if self._may_keep(job)]
-            while jobs and (lane := crew.isolated_lane()):
-                group = next_group(self._driver, jobs, may_share=crew.runs_tasks)
-                lane.give(group)
-                self._forget_suspects(group)
-                jobs = jobs[len(group) :]
-            crew.suspects = len(jobs)
-
-    def _may_keep(self, job: StoredJob) -> bool:
-        return not self._is_stopping() and worker_of(job.token) == self._background.id
-
-    def _forget_suspects(self, jobs: list[StoredJob]) -> None:
-        ids = {job.id for job in jobs}
-        self._unsettled.suspects = [job for job in self._unsettled.suspects if job.id not in ids]
-
     def _crew_for(self, job: StoredJob) -> Crew:
         return self._sorter.crew_for(job) if self._sorter else self._pool.threads
-
-    def _lane_for_hook(self, hook: StoredJob) -> Lane | None:
-        call = hook.read_payload().hook
-        for member in self._pool.members:
-            for lane in member.lanes:
-                is_available = member.is_alive and (isinstance(lane, TaskLane) or not lane.load)
-                if call and is_available and lane.hands_over_error_of(call.job_id):
-                    return lane
-        return next((lane for _, lane in self._crew_for(hook).open_lanes()), None)
 
     def _wait_for(self, polled: tuple[str, float]) -> float:
         queue, wait = polled
@@ -184,14 +140,20 @@ class Feeder:
         if self._sorter:
             before = len(self._unsettled.ended)
             try:
-                return self._sorter.serve(queue, partial(self._claim, queue, "all")) > 0
+                return (
+                    self._sorter.serve(
+                        queue, lambda size: self._claim(queue, self._new_token("all"), size)
+                    )
+                    > 0
+                )
             finally:  # What it has handed back does not count.
                 self.jobs_left += len(self._unsettled.ended) - before
         free = self._pool.threads.open_lanes() if self._pool.threads.room else None
         if (chosen := free[-1] if free else self._lane_to_claim_ahead()) is None:
             return True
         member, lane = chosen
-        jobs, left = self.claims.split_off_solo(self._claim(queue, str(member.number), size))
+        claimed = self._claim_and_fill_up(queue, self._new_token(str(member.number)), size)
+        jobs, left = self.claims.split_off_solo(claimed)
         if not free and jobs and jobs[0].read_status().solo:
             jobs, left = [], jobs + left  # It must be all that its lane holds.
             self._in_a_backlog.clear()
@@ -222,10 +184,23 @@ class Feeder:
         ready = (lane for lane in self._in_a_backlog if lane.can_take_one_ahead)
         return next(((lanes[lane], lane) for lane in ready), None)
 
-    def _claim(self, queue: str, process: str, size: int) -> list[StoredJob]:
+    def _new_token(self, process: str) -> str:
         """A token names the process, so that a rescuer knows which jobs may have shared one."""
-        token = str(Token(self._background.id, process, str(next(self._numbers))))
+        return str(Token(self._background.id, process, str(next(self._numbers))))
 
+    def _claim_and_fill_up(self, queue: str, token: str, size: int) -> list[StoredJob]:
+        """Where many queues have a few quick jobs each, one claim takes those of several."""
+        jobs, until = self._claim(queue, token, size), time.monotonic() + _GATHER_FOR
+        while 0 < len(jobs) < size and self.claims.has_other_queues and time.monotonic() < until:
+            if self._is_stopping() or (other := self.claims.choose()) is None:
+                break
+            if more := self._claim(other, token, size - len(jobs)):
+                jobs += more
+            else:
+                self.claims.found_empty(other)
+        return jobs
+
+    def _claim(self, queue: str, token: str, size: int) -> list[StoredJob]:
         def claim(wanted: int) -> list[StoredJob]:
             if (wanted := int(min(wanted, self.jobs_left))) <= 0:
                 return []

@@ -21,7 +21,6 @@ _signal = importlib.import_module("_signal")
 _NAMES = ("ALRM", "CHLD", "HUP", "INT", "PIPE", "PROF", "QUIT", "TERM", "URG", "USR1", "USR2")
 _SIGNALS = [getattr(_signal, f"SIG{name}") for name in _NAMES]
 _TIMERS = (_signal.ITIMER_REAL, _signal.ITIMER_VIRTUAL, _signal.ITIMER_PROF)
-_TINY = 0.0001  # seconds
 _STREAMS = ("stdin", "stdout", "stderr")
 
 
@@ -99,9 +98,7 @@ def _differences(old: dict[bytes, bytes], new: dict[bytes, bytes]) -> set[bytes]
 class ProcessState:
     """The state in which each job of a child is to start.
 
-    A reset takes a quarter as long as a whole tiny job. So a run of tiny jobs of one class, which
-    has never left anything behind, gets one reset at its end. Jobs on threads share one process,
-    so for them most settings are reset only when none is running.
+    Jobs on threads share one process, so for them most is reset only when none is running.
     """
 
     def __init__(self) -> None:
@@ -109,39 +106,22 @@ class ProcessState:
         self._environment = dict(_raw_environment)
         self._umask = _read_umask()
         self._mask = _signal.pthread_sigmask(_signal.SIG_BLOCK, ())
-        self._is_tidy: dict[str, bool] = {}  # for each job class that has run
-        self._unchecked: str | None = None  # the class whose jobs have run since the last reset
         self._running = 0
         self._lock = threading.Lock()  # No job may start in the middle of a reset.
-
-    def begin_job(self, job_class: str) -> None:
-        if job_class != self._unchecked:
-            self.catch_up()
-
-    def end_job(self, job_class: str, seconds: float) -> None:
-        self._unchecked = job_class
-        if seconds > _TINY or not self._is_tidy.get(job_class):
-            self.catch_up()
-
-    def catch_up(self) -> None:
-        """Make the reset that `end_job` may have put off."""
-        if (job_class := self._unchecked) is not None:
-            self._is_tidy[job_class] = not self._reset() and self._is_tidy.get(job_class, True)
-            self._unchecked = None
 
     def begin_shared_job(self) -> None:
         with self._lock:
             self._running += 1
 
-    def end_shared_job(self, *, on_main_thread: bool) -> None:
+    def end_shared_job(self, *, on_main_thread: bool) -> bool:
+        """True if something was found that a job had left behind."""
         with self._lock:
             self._running -= 1
             if not self._running:
-                self._reset()
-                return
-            if on_main_thread:
-                self._restore_settings(main_thread_only=True)
-            _signal.pthread_sigmask(_signal.SIG_SETMASK, self._mask)  # Each thread has its own.
+                return self.reset()
+            was_changed = on_main_thread and self._restore_settings(main_thread_only=True)
+            mask = _signal.pthread_sigmask(_signal.SIG_SETMASK, self._mask)  # the thread's own
+            return was_changed or mask != self._mask
 
     @contextmanager
     def keeping_changes(self) -> Iterator[None]:
@@ -156,7 +136,7 @@ class ProcessState:
             kept = {name: value for name, value in self._environment.items() if name not in changed}
             self._environment = kept | {name: later[name] for name in changed & later.keys()}
 
-    def _reset(self) -> bool:
+    def reset(self) -> bool:
         """True if a job had left something behind."""
         if settings_differ := _read_settings() != self._settings:
             self._restore_settings(main_thread_only=False)
@@ -170,7 +150,10 @@ class ProcessState:
         mask = _signal.pthread_sigmask(_signal.SIG_SETMASK, self._mask)
         return settings_differ or environment_differs or (umask, mask) != (self._umask, self._mask)
 
-    def _restore_settings(self, *, main_thread_only: bool) -> None:
+    def _restore_settings(self, *, main_thread_only: bool) -> bool:
+        was_changed = False
         for setting, saved in zip(_SETTINGS, self._settings, strict=True):
             if (setting.is_for_main_thread or not main_thread_only) and setting.read() != saved:
                 setting.write(saved)
+                was_changed = True
+        return was_changed

@@ -181,9 +181,9 @@ class Supervisor:
         is_closed = bool(self._stopping) or bool(self._retirement and self._retirement.is_pausing())
         if self._unsettled.hooks:
             cannot_start = bool(self._starts.problem)
-            feeder.feed_hooks(is_urgent=self._signals.are_urgent, cannot_start=cannot_start)
+            feeder.held.feed_hooks(is_urgent=self._signals.are_urgent, cannot_start=cannot_start)
         self._pool.clear_away()
-        feeder.feed_suspects()
+        feeder.held.feed_suspects()
         if self._unsettled.hooks or self._unsettled.suspects or not is_closed:
             self._pool.fill()
         if feeder.jobs_left <= 0 and not (self._pool.busy or self._unsettled.suspects):

@@ -22,6 +22,7 @@ class Unsettled:
         self.losses: list[Loss] = []
         self.hooks: list[StoredJob] = []  # calls of `failed()` that are claimed, and have to run
         self.suspects: list[StoredJob] = []  # claimed jobs that wait for a process of their own
+        self._has_queued = False
 
     def __bool__(self) -> bool:
         return bool(self.ended or self.losses or self.hooks or self.suspects)
@@ -32,6 +33,11 @@ class Unsettled:
         if self.losses or len(self.ended) < _SETTLE_LATER_FROM:
             return False
         return all(isinstance(ending.outcome, Done) for _, ending in self.ended)
+
+    def take_has_queued(self) -> bool:
+        """Whether settling has queued new jobs since the last call."""
+        has_queued, self._has_queued = self._has_queued, False
+        return has_queued
 
     def settle(self) -> bool:
         """True if there was anything to settle."""
@@ -65,5 +71,6 @@ class Unsettled:
 
     def _follow_up(self, settled: Settled, stored: list[Ended]) -> None:
         self.hooks += settled.hooks
+        self._has_queued |= settled.has_queued
         announce_duplicates(self._setup.runtime.app, settled.duplicates)
         self._on_settled(stored)

@@ -15,7 +15,7 @@ from flask import g
 
 from flask_queueing import Job
 from flask_queueing.middleware import WithoutOverlapping
-from flask_queueing.worker.child_loop import ChildLoop
+from flask_queueing.worker.serving import ChildLoop
 
 from .parts import Row, db, lab_file, note, wait_at_gate
 
@@ -267,24 +267,24 @@ class Unruly(Quick):
             process.join()
 
     def fork_without_channels(self):
-        journal = child_loop()._journal._pipe
+        journal = serving()._journal._pipe
         if (pid := os.fork()) == 0:
             self.progress(1, 2)
             os._exit(not os.path.samestat(os.fstat(journal), os.stat(os.devnull)))  # noqa: PTH116
         assert os.waitpid(pid, 0)[1] == 0
 
     def garble(self):
-        child_loop()._journal._write_and_ring(b"nonsense\n")
+        serving()._journal._write_and_ring(b"nonsense\n")
         self.hold()
 
     def break_a_thread(self):
         self.progress(1, 3)
         self.progress(2, 3)  # This one is left to a timer's thread.
-        child_loop()._journal.write = None
+        serving()._journal.write = None
         self.hold()
 
 
-def child_loop():
+def serving():
     return next(each for each in gc.get_objects() if type(each) is ChildLoop)
 
 

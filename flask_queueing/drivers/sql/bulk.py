@@ -75,8 +75,11 @@ class InsertArrays:
         self._insert = insert.execution_options(preserve_rowcount=True)
 
     def __call__(self, connection: sa.Connection, rows: list[dict[str, Any]]) -> int:
+        return int(self.run(connection, rows).rowcount)
+
+    def run(self, connection: sa.Connection, rows: list[dict[str, Any]]) -> Any:
         arrays = {f"{name}s": _array_text([row[name] for row in rows]) for name in self._columns}
-        return connection.execute(self._insert, arrays, execution_options=AS_WRITTEN).rowcount
+        return connection.execute(self._insert, arrays, execution_options=AS_WRITTEN)
 
 
 class UpdateArrays:

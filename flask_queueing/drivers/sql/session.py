@@ -55,11 +55,18 @@ class SqlSession:
         found: dict[str, bytes] = {}
         for names in chunks(keys, LONGEST_LIST):
             if self._locking:
-                stand_ins = [{"name": name, "value": b"", "expires": 0} for name in names]
-                self._sql.reserve(self._connection, stand_ins)
-            select = self._sql.read_locked if self._locking else self._sql.read
-            found.update((name, value) for name, value in self._execute(select, {"names": names}))
+                found.update(self._read_locked(names))
+            else:
+                found.update(self._execute(self._sql.read, {"names": names}).all())
         return found
+
+    def _read_locked(self, names: list[str]) -> Iterable[tuple[str, bytes]]:
+        stand_ins = [{"name": name, "value": b"", "expires": 0} for name in names]
+        if in_one_trip := self._sql.reserve_and_read:
+            rows = in_one_trip.run(self._connection, stand_ins)
+            return [(name, value) for name, value, is_live in rows if is_live]
+        self._sql.reserve(self._connection, stand_ins)
+        return list(self._execute(self._sql.read_locked, {"names": names}))
 
     def jobs(self, ids: Collection[str]) -> dict[str, StoredJob]:
         select, found = self._sql.lock_jobs if self._locking else self._sql.jobs, {}

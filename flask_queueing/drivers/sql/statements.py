@@ -81,6 +81,10 @@ class Statements:
         self.read_locked = self.read.with_for_update()
         # A row that does not exist cannot be locked, so an expired one is put in its place.
         self.reserve = many(dialect.upsert(records, "name"), r.keys(), engine)
+        self.reserve_and_read = None
+        if dialect.has_arrays:
+            reading = dialect.upsert(records, "name").returning(r.name, r.value, self.live)
+            self.reserve_and_read = InsertArrays(reading, r.keys(), engine)
         self.write = many(dialect.upsert(records, "value", "expires"), r.keys(), engine)
         expires = clock + sa.bindparam("ttl", type_=sa.Double)
         add_record = dialect.insert_if_absent(records).values(expires=expires)

@@ -1,9 +1,9 @@
-"""The child process: it runs the jobs that it is sent, and nothing else."""
+"""One thread of a child, which runs the jobs of each claim in turn."""
 
 import os
 import time
 from collections import deque
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from contextvars import Context
 
@@ -11,94 +11,26 @@ from ..attempts.attempt import Attempt
 from ..attempts.claim_cache import ClaimCache
 from ..attempts.group import Group
 from ..attempts.grouping import largest_group, take_group
-from ..attempts.interrupting import Interrupter, allow_interruptions
-from ..attempts.pooling import QuickClasses, prepare_for_jobs
+from ..attempts.interrupting import Interrupter
+from ..attempts.pooling import QuickClasses
 from ..attempts.reservations import Reservations
 from ..attempts.setup import Setup
 from ..format.outcomes import Done, Ending, Failed
 from ..format.stored import StoredJob
-from .inheritance import leave_stopping_to_the_supervisor
 from .journal import Journal
-from .lasting import LastingImports, LastingServices
-from .loop_page import LoopPage
-from .orders import Orders
 from .process_state import ProcessState
-from .protocol import LOOP_PAGE, STOP_PIPE, Claim, Entry, read_claim
-from .task_loop import TaskLoop
-from .teardown import remember_plain_teardowns
-from .threads import run_or_exit, start_thread
+from .protocol import Claim, Entry, read_claim
+from .resets import Resets
 
 
-def serve(setup: Setup, channels: list[tuple[int, int]]) -> None:
-    runtime, page = setup.runtime, _take_loop_page()
-    is_shared = len(channels) > 1 or page is not None
-    setup = setup._replace(shares_process=is_shared, is_stopping=_stop_pipe_reader())
-    leave_stopping_to_the_supervisor()
-    database = runtime.database
-    engines = [database.engine, *database.other_engines] if database else []
-    for engine in engines:
-        prepare_for_jobs(engine)
-    allow_interruptions(engines, runs_tasks=page is not None)
-    if discovery := runtime.subscriptions.late_discovery:
-        discovery.stop_watching()
-    remember_plain_teardowns(runtime.app)
-    orders = Orders()  # This changes the environment, so it comes before the state is noted.
-    state = ProcessState()
-    runtime.services = LastingServices(runtime.registered.factories, state)
-    LastingImports(state).install()
-    journals = [Journal(*ends) for ends in channels]
-    if page:
-        tasks = TaskLoop(setup, state, journals[0], page)
-        orders.start(tasks.attempts)
-        run_or_exit("event loop", tasks.run)
-    else:
-        _serve_on_threads(setup, state, journals, orders)
-
-
-def _serve_on_threads(
-    setup: Setup, state: ProcessState, journals: list[Journal], orders: Orders
-) -> None:
-    first, *others = loops = [
-        ChildLoop(setup, state, journal, on_main_thread=index == 0)
-        for index, journal in enumerate(journals)
-    ]
-    orders.start(lambda: [attempt for loop in loops for attempt in loop.attempts])
-    for loop in others:
-        start_thread("lane", loop.run)
-    run_or_exit("lane", first.run)
-
-
-def _take_loop_page() -> LoopPage | None:
-    if not (descriptor := int(os.environ.pop(LOOP_PAGE, 0))):
-        return None
-    page = LoopPage(descriptor)
-    os.close(descriptor)
-    return page
-
-
-def _stop_pipe_reader() -> Callable[[], bool]:
-    """A function that says whether the supervisor has closed the pipe."""
-    pipe = int(os.environ.pop(STOP_PIPE))
-    os.set_inheritable(pipe, False)
-    os.set_blocking(pipe, False)
-
-    def is_closed() -> bool:
-        try:
-            return not os.read(pipe, 1)
-        except BlockingIOError:
-            return False
-
-    return is_closed
-
-
-class ChildLoop:
+class ThreadLoop:
     """One thread of a child. It runs each claim that it is sent, and journals what happens."""
 
     def __init__(
         self, setup: Setup, state: ProcessState, journal: Journal, *, on_main_thread: bool
     ) -> None:
-        self._setup, self._state, self._on_main_thread = setup, state, on_main_thread
-        self._journal = journal
+        self._setup, self._journal = setup, journal
+        self._resets = Resets(state, is_shared=setup.shares_process, on_main_thread=on_main_thread)
         self._reservations = Reservations(setup, journal.pass_on)
         self._quick = QuickClasses()
         self.attempts: Sequence[Attempt] = ()  # the one that is running, or those of a bulk group
@@ -115,7 +47,7 @@ class ChildLoop:
                 last.over = True
                 journal.write(last, ring=True)
                 self.attempts = ()
-                self._state.catch_up()
+                self._resets.catch_up()
                 self._reservations.end_claim(cache)
 
     def _work_through(self, claim: Claim, cache: ClaimCache) -> Entry:
@@ -181,23 +113,18 @@ class ChildLoop:
         return time.perf_counter() - begun
 
     def _begin(self, attempt: Attempt) -> None:
-        if self._setup.shares_process:
-            self._state.begin_shared_job()
-        else:
-            self._state.begin_job(attempt.payload.job)
-            if attempt.payload.typed:  # Only a job with models has a use for this.
-                attempt.is_expected_to_be_quick = attempt.payload.job in self._quick
+        payload = attempt.payload
+        self._resets.begin_job(payload.job)
+        if payload.typed and not self._setup.shares_process:  # It matters only if it has models.
+            attempt.is_expected_to_be_quick = payload.job in self._quick
 
     def _end(self, attempt: Attempt, ending: Ending, seconds: float) -> None:
-        """Undo what the job has set for the process."""
+        payload = attempt.payload
         if self._journal.is_in_a_forked_copy:  # The job forked, and its copy has come back here.
             os._exit(0 if isinstance(ending.outcome, Done) else 1)
-        if self._setup.shares_process:
-            self._state.end_shared_job(on_main_thread=self._on_main_thread)
-        else:
-            self._state.end_job(attempt.payload.job, seconds)
-            if attempt.payload.typed:
-                self._quick.note(attempt.payload.job, seconds)
+        self._resets.end_job(payload.job, seconds)
+        if payload.typed:
+            self._quick.note(payload.job, seconds)
 
     def _note_failures(self, entry: Entry) -> bool:
         """True if a job has failed for good, and has a `failed()` or a flow to tell."""
