@@ -75,6 +75,10 @@ class Increment(Plain):
         db.session.execute(mine.values(points=accounts.c.points + 1))
 
 
+class IncrementInBulk(Increment):
+    bulk = 20
+
+
 class Unique(Plain):
     unique = True
 
@@ -144,7 +148,8 @@ class Loop(Plain):
 # Each kind of job, with its share in a thousand.
 MIX = {
     Plain: 605,
-    Increment: 240,
+    Increment: 160,
+    IncrementInBulk: 80,
     Charge: 60,
     Unique: 40,
     Delayed: 20,

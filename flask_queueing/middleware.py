@@ -17,7 +17,7 @@ from .jobs.base import Queueable
 from .jobs.current import attempt_of
 from .jobs.interrupts import Fail, Wait
 from .rules import circuits, locks
-from .rules.rate_limits import Rate, try_to_start
+from .rules.rate_limits import Rate, give_back_starts, try_to_start
 from .rules.reserving import ClosedCircuit, Slot
 from .rules.wait_lists import has_jobs, wait_list_at
 from .support import units
@@ -40,12 +40,12 @@ class _Limit(Reservable):
             return call_next()  # Under `dispatch_sync` there is no queue to wait on.
         attempt.has_met_a_limit = True
         key = self.need(attempt.payload.job).key
-        if attempt.cache.use_pass(attempt.stored.id, key):
-            return self._run_with_pass(attempt, key, call_next)
         wait_list = wait_list_at(key, attempt.stored.queue)
+        if attempt.waited_for != wait_list and attempt.cache.use_pass(attempt.stored.id, key):
+            return self._run_with_pass(attempt, key, call_next)
         # If an earlier job of this claim has just been refused, there is no need to ask again.
         # A job that has waited does ask, because it may be ahead of that one.
-        refusal = None if attempt.waited_for == wait_list else attempt.cache.refusals.get(key)
+        refusal = None if attempt.waited_for == wait_list else attempt.cache.known_refusal(key)
         if refusal := refusal or self._ask(attempt, key, wait_list):
             attempt.cache.refusals[key] = refusal
             raise Wait(refusal)
@@ -139,9 +139,16 @@ class RateLimited(_Limit):
     def _enter(self, attempt: Attempt, key: str, wait_list: str) -> Blocked | None:
         rate, waited = self.need(attempt.payload.job), attempt.waited_for == wait_list
         others_wait = waited and has_jobs(attempt.driver, wait_list)
-        return attempt.driver.transact(
-            lambda tx: try_to_start(tx, rate, wait_list, waited=waited, others_wait=others_wait)
-        )
+        expired = attempt.cache.starts.pop(key, None)
+        attempt.cache.refusals.pop(key, None)
+
+        def work(tx: Transaction) -> Blocked | None:
+            tx.load(rate.records(wait_list))
+            if expired:
+                give_back_starts(tx, expired)
+            return try_to_start(tx, rate, wait_list, waited=waited, others_wait=others_wait)
+
+        return attempt.driver.transact(work)
 
 
 class ThrottlesExceptions(_Limit):

@@ -123,7 +123,11 @@ def _cached_select_one(mapper: Mapper[Any], classes: int) -> sa.Select[Any]:
 def _select(mapper: Mapper[Any], keys: list[Key]) -> sa.Select[Any]:
     columns, query = mapper.primary_key, _select_all(mapper)
     if len(columns) == 1:
-        return query.where(columns[0].in_([key[0] for key in keys]))
+        values = [key[0] for key in keys]
+        # Drivers are slow with many parameters, and whole numbers are safe to write into the query.
+        are_numbers = isinstance(columns[0].type, sa.Integer) and set(map(type, values)) == {int}
+        listed: Any = sa.bindparam(None, values, expanding=True, literal_execute=are_numbers)
+        return query.where(columns[0].in_(listed))
 
     def matches(key: Key) -> sa.ColumnElement[bool]:
         return sa.and_(*(column == part for column, part in zip(columns, key, strict=True)))

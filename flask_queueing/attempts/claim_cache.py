@@ -9,6 +9,7 @@ from ..format.outcomes import Blocked, Postponed
 from ..format.plans import BatchRecord
 from ..format.stored import StoredJob
 from ..rules.locks import Hold
+from ..rules.rate_limits import ReservedStarts
 
 
 @dataclass(slots=True)
@@ -21,8 +22,9 @@ class ClaimCache:
 
     # The rest is about locks and limits, which go by their keys.
     refusals: dict[str, Blocked | Postponed] = field(default_factory=dict)
-    # For a job's id and a key, until when it may pass without asking, by `time.monotonic`.
-    passes: dict[tuple[str, str], float] = field(default_factory=dict)
+    passes: set[tuple[str, str]] = field(default_factory=set)  # a job's id, and a lock or a circuit
+    starts: dict[str, ReservedStarts] = field(default_factory=dict)  # at rate limits
+    expiry: dict[str, float] = field(default_factory=dict)  # of those two, by `time.monotonic`
     held_back: set[str] = field(default_factory=set)  # ids that could not get all their passes
     locks: dict[str, list[str]] = field(default_factory=dict)  # by the id of the job that has them
     # A lock is released when its job is settled. The thread's next job need not wait for that.
@@ -31,14 +33,22 @@ class ClaimCache:
 
     def use_pass(self, job_id: str, key: str) -> bool:
         """Whether the job has been let past this lock or limit ahead of its start."""
-        if time.monotonic() > self.passes.get((job_id, key), -math.inf):
+        if time.monotonic() > self.expiry.get(key, math.inf):
             return False
-        del self.passes[job_id, key]
+        if (starts := self.starts.get(key)) is None:
+            return (job_id, key) in self.passes
+        starts.left -= 1
+        if not starts.left:
+            del self.starts[key], self.expiry[key]
         return True
+
+    def known_refusal(self, key: str) -> Blocked | Postponed | None:
+        """Starts that have expired unused may be all that the limit was full of."""
+        return None if key in self.starts else self.refusals.get(key)
 
     def void_passes(self) -> None:
         """A job has failed or been told to slow down. Only the passes for locks still hold."""
-        self.passes = {each: end if end == math.inf else 0 for each, end in self.passes.items()}
+        self.expiry = dict.fromkeys(self.expiry, 0)
 
     def take_locks_of(self, job: StoredJob) -> list[str]:
         """The job has ended. Returns the keys of the locks that it holds."""

@@ -6,10 +6,9 @@ then needs and has no pass for, it gets from the store by itself.
 """
 
 import logging
-import math
 import time
 from abc import ABC, abstractmethod
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from contextvars import Context
@@ -22,9 +21,8 @@ from ..format.payload import Payload, encode
 from ..format.stored import StoredJob
 from ..jobs.current import running_attempt
 from ..jobs.interrupts import Interrupt
-from ..rules.rate_limits import Rate, give_back_starts
-from ..rules.reserving import Need, Needs, Reserved, Slot, reserve
-from ..rules.wait_lists import wait_list_at
+from ..rules.rate_limits import give_back_starts
+from ..rules.reserving import ClosedCircuit, Need, Needs, Slot, reserve
 from .attempt import Attempt
 from .carrying import carried_by_a_group, values_to_share
 from .claim_cache import ClaimCache
@@ -50,7 +48,6 @@ class Reservations:
         self._setup, self._driver, self._tell_worker = setup, setup.connection.driver, tell_worker
         self.has_limits: dict[str, bool] = {}  # by job class, as far as it has been seen
         self._considered: set[str] = set()  # the ids of the claim in hand
-        self._starts: list[tuple[StoredJob, Rate, float]] = []  # with the moment of each
 
     def make(self, first: Attempt, others: Iterable[StoredJob]) -> None:
         """Reserve for a job that is about to start, and for those that will follow it."""
@@ -70,22 +67,20 @@ class Reservations:
                 self._reserve(first.cache, wanted)
 
     def end_claim(self, cache: ClaimCache) -> None:
-        """Give back the starts that were not used. The supervisor sees to the locks."""
-        unused = Counter(
-            (rate, moment, job.queue)
-            for job, rate, moment in self._starts
-            if (job.id, rate.key) in cache.passes
-        )
-        self._considered, self._starts = set(), []
+        """The supervisor sees to the locks that were not used."""
+        self._considered = set()
+        self._give_back_starts(cache)
+
+    def _give_back_starts(self, cache: ClaimCache) -> None:
+        unused, cache.starts = cache.starts, {}
 
         def give_back(tx: Transaction) -> None:
-            tx.load(rate.key for rate, _, _ in unused)
-            for (rate, moment, queue), count in unused.items():
-                give_back_starts(tx, rate, moment, count)
-                tx.wake(wait_list_at(rate.key, queue), 1)
+            tx.load(unused)
+            for starts in unused.values():
+                give_back_starts(tx, starts)
 
         if unused:
-            with suppress(QueueError):
+            with suppress(QueueError):  # They then count as if they had been used.
                 self._driver.transact(give_back)
 
     def _is_worth_it(self, job: StoredJob) -> bool:
@@ -135,20 +130,16 @@ class Reservations:
         if locks:
             self._tell_worker(Reserving(locks))
             cache.locks.update(locks)  # If the store's answer is lost, they may be held anyway.
+        self._give_back_starts(cache)
         ended = cache.holds_to_release({key for keys in locks.values() for key in keys})
         asked_at = time.monotonic()
         reserved = self._driver.transact(lambda tx: reserve(tx, wanted, ended))
         cache.refusals.update(reserved.refusals)
         cache.held_back.update(reserved.held_back)
-        for job, _ in wanted:
-            self._give_passes(cache, job, reserved, asked_at)
-
-    def _give_passes(
-        self, cache: ClaimCache, job: StoredJob, reserved: Reserved, asked_at: float
-    ) -> None:
-        for need in reserved.granted[job.id]:
-            lasts = math.inf if isinstance(need, Slot) else _CIRCUIT_PASS_LASTS
-            if isinstance(need, Rate):
-                lasts = need.lead
-                self._starts.append((job, need, reserved.at + need.lead))
-            cache.passes[job.id, need.key] = asked_at + lasts
+        cache.starts = reserved.starts
+        for key, starts in reserved.starts.items():
+            cache.expiry[key] = asked_at + starts.rate.lead
+        for job_id, need in reserved.passes:
+            cache.passes.add((job_id, need.key))
+            if isinstance(need, ClosedCircuit):
+                cache.expiry[need.key] = asked_at + _CIRCUIT_PASS_LASTS

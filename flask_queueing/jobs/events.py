@@ -18,7 +18,7 @@ from .base import Queueable
 from .current import Transactional, current_client
 from .mixins import give_way_to_mixins
 from .names import is_from_app_factory, refuse_displaced, take_name
-from .options import FIRST_OPTION_NAMES, OPTION_NAMES
+from .options import FIRST_OPTION_NAMES, OPTION_NAMES, Options
 from .spec import name_of, refuse_generator, register
 
 # Every class that has been defined, in that order. `app.subscriptions` picks out each app's own.
@@ -103,6 +103,11 @@ class _EventArgument:
     takes_event = True
 
     def __init__(self, cls: type[QueuedListener]) -> None:
+        if hasattr(cls, "handle_many") and Options.of_class(cls).bulk:
+            raise DefinitionError(
+                f"{cls.__name__} is a listener, and only a job can have handle_many(). "
+                "Dispatch a job that has one from a plain Listener."
+            )
         self.handler: Callable[..., Any] = cls.handle
         self.types = Types(event_classes.values)
 

@@ -79,11 +79,6 @@ def register(cls: Any, arguments_of: Callable[[Any], Arguments]) -> None:
     refuse_generator(arguments.handler)
     _check_hooks(cls, leading)
     _check_uniqueness(cls, options, has_unique_id)
-    if handles_many and arguments.takes_event:
-        raise DefinitionError(
-            f"{cls.__name__} is a listener, so it has handle(self, event) and no handle_many(). "
-            "Dispatch a job that has one from a plain Listener."
-        )
     needs = Needs(cls.handle_many, skip=1) if handles_many else Needs(cls.handle, skip=len(leading))
     name = _take_name(cls)
     specs[name] = _by_class[cls] = Spec(

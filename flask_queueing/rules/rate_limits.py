@@ -1,5 +1,6 @@
 """The limits behind `RateLimited`. Each is a log of the starts in its latest period."""
 
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from ..drivers.base import Transaction
@@ -29,6 +30,16 @@ class Rate(NamedTuple):
         return [self.key, mark_of(wait_list), hold_key(self.name)]
 
 
+@dataclass(slots=True)
+class ReservedStarts:
+    """Starts that have been counted ahead, for whichever jobs of a claim come to the limit."""
+
+    rate: Rate
+    wait_list: str
+    moment: float  # at which they are counted, by the store's clock
+    left: int = 0
+
+
 def try_to_start(
     tx: Transaction,
     rate: Rate,
@@ -54,15 +65,16 @@ def try_to_start(
     return None
 
 
-def give_back_starts(tx: Transaction, rate: Rate, moment: float, unused: int) -> None:
-    """Take starts out of the log again. They were counted at `moment`, or at the next entry."""
-    log = _recent_starts(tx, rate)
-    if moment + rate.period <= tx.now:
+def give_back_starts(tx: Transaction, unused: ReservedStarts) -> None:
+    """Take starts out of the log again. Their entry may have been given a later time since."""
+    log = _recent_starts(tx, unused.rate)
+    if unused.moment + unused.rate.period <= tx.now:
         return  # They have left the log already.
     for position, (counted_at, starts) in enumerate(log):
-        if counted_at >= moment:
-            log[position] = counted_at, max(starts - unused, 0)
-            _save(tx, rate, [entry for entry in log if entry[1]])
+        if counted_at >= unused.moment:
+            log[position] = counted_at, max(starts - unused.left, 0)
+            _save(tx, unused.rate, [(moment, count) for moment, count in log if count])
+            tx.wake(unused.wait_list, 1)
             return
 
 

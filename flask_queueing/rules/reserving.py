@@ -3,7 +3,6 @@
 The jobs will run one after another in one thread, so those that need the same lock share a slot.
 """
 
-from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -14,7 +13,7 @@ from ..format.stored import StoredJob
 from ..support.ids import new_id
 from . import locks
 from .circuits import Circuit
-from .rate_limits import Rate, try_to_start
+from .rate_limits import Rate, ReservedStarts, try_to_start
 from .wait_lists import wait_list_at
 
 
@@ -39,10 +38,10 @@ Needs = Sequence[tuple[StoredJob, Sequence[Need]]]  # for each job, outermost fi
 class Reserved:
     """What the store has granted, and what it has refused."""
 
-    granted: defaultdict[str, list[Need]] = field(default_factory=lambda: defaultdict(list))
+    passes: list[tuple[str, Slot | ClosedCircuit]] = field(default_factory=list)  # with a job's id
+    starts: dict[str, ReservedStarts] = field(default_factory=dict)  # by limit
     refusals: dict[str, Blocked] = field(default_factory=dict)  # by lock or limit
     held_back: set[str] = field(default_factory=set)  # the ids of the jobs that were refused
-    at: float = 0  # by the store's clock; it is only read if there is a rate among the needs
 
 
 def reserve(tx: Transaction, wanted: Needs, ended: Iterable[locks.Hold]) -> Reserved:
@@ -52,22 +51,27 @@ def reserve(tx: Transaction, wanted: Needs, ended: Iterable[locks.Hold]) -> Rese
     reserved, slot = Reserved(), new_id()
     for job, needs in wanted:
         for need in needs:
-            wait_list, refusal = wait_list_at(need.key, job.queue), None
-            if need.key in reserved.refusals:
-                refusal = reserved.refusals[need.key]
-            elif isinstance(need, Rate):
-                refusal, reserved.at = try_to_start(tx, need, wait_list, within=need.lead), tx.now
-            elif isinstance(need, Slot):
-                if not locks.acquire(tx, need.key, need.size, job, shared_slot=slot):
-                    refusal = Blocked(wait_list)
-            elif tx.get(need.key, Circuit):
+            if isinstance(need, ClosedCircuit) and tx.get(need.key, Circuit) is not None:
                 break  # Each job has to ask for itself, because the one before may have failed.
-            if refusal:
+            if refusal := reserved.refusals.get(need.key) or _take(tx, need, job, slot, reserved):
                 reserved.refusals[need.key] = refusal
                 reserved.held_back.add(job.id)
                 break
-            reserved.granted[job.id].append(need)
     return reserved
+
+
+def _take(tx: Transaction, need: Need, job: StoredJob, slot: str, into: Reserved) -> Blocked | None:
+    wait_list = wait_list_at(need.key, job.queue)
+    if isinstance(need, Rate):
+        if refusal := try_to_start(tx, need, wait_list, within=need.lead):
+            return refusal
+        starts = ReservedStarts(need, wait_list, tx.now + need.lead)
+        into.starts.setdefault(need.key, starts).left += 1
+    elif isinstance(need, Slot) and not locks.acquire(tx, *need, job, shared_slot=slot):
+        return Blocked(wait_list)
+    else:
+        into.passes.append((job.id, need))
+    return None
 
 
 def _records(wanted: Needs) -> Iterable[str]:

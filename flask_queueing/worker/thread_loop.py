@@ -32,23 +32,27 @@ class ThreadLoop:
         self._setup, self._journal = setup, journal
         self._resets = Resets(state, is_shared=setup.shares_process, on_main_thread=on_main_thread)
         self._reservations = Reservations(setup, journal.pass_on)
+        self._cache = ClaimCache()  # of the latest claim
         self._quick = QuickClasses()
         self.attempts: Sequence[Attempt] = ()  # the one that is running, or those of a bulk group
         # The latest jobs that failed here, with their exceptions, for the calls of `failed()`.
         self._last_failures: dict[str, BaseException | None] = {}
 
     def run(self) -> None:
-        journal, cache = self._journal, ClaimCache()
+        journal = self._journal
         with suppress(ConnectionError), journal.socket, journal.socket.makefile("rb") as claims:
             journal.greet()
             while claim := read_claim(claims):
-                cache = ClaimCache(earlier_holds=cache.ended_holds)
-                last = self._work_through(claim, cache)
-                last.over = True
-                journal.write(last, ring=True)
-                self.attempts = ()
-                self._resets.catch_up()
-                self._reservations.end_claim(cache)
+                self.run_claim(claim)
+
+    def run_claim(self, claim: Claim) -> None:
+        self._cache = cache = ClaimCache(earlier_holds=self._cache.ended_holds)
+        last = self._work_through(claim, cache)
+        last.over = True
+        self._journal.write(last, ring=True)
+        self.attempts = ()
+        self._resets.catch_up()
+        self._reservations.end_claim(cache)
 
     def _work_through(self, claim: Claim, cache: ClaimCache) -> Entry:
         """Returns the entry with the last endings, which has not been journalled yet."""

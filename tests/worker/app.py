@@ -11,7 +11,7 @@ from flask import Flask
 from flask_queueing import Job, Queueing, signals
 from flask_queueing.worker import protocol
 
-from . import async_jobs, jobs, overdue, step_jobs, untidy  # noqa: F401  (importing step_jobs defines its jobs)
+from . import async_jobs, bulk_jobs, jobs, overdue, step_jobs, untidy  # noqa: F401  (importing step_jobs defines its jobs)
 from .parts import Row, db, lab_file, note
 
 

@@ -15,7 +15,7 @@ from flask import g
 
 from flask_queueing import Job
 from flask_queueing.middleware import WithoutOverlapping
-from flask_queueing.worker.serving import ChildLoop
+from flask_queueing.worker.thread_loop import ThreadLoop
 
 from .parts import Row, db, lab_file, note, wait_at_gate
 
@@ -285,7 +285,7 @@ class Unruly(Quick):
 
 
 def serving():
-    return next(each for each in gc.get_objects() if type(each) is ChildLoop)
+    return next(each for each in gc.get_objects() if type(each) is ThreadLoop)
 
 
 class BadHook(Broken):

@@ -17,9 +17,10 @@ def among_tiny_jobs(lab, job):
 @pytest.mark.stores("sqlite")
 def test_a_slow_job_parks_neither_finished_nor_unstarted_jobs(lab):
     slow, behind = among_tiny_jobs(lab, jobs.Held())
+    lab.dispatch_many(jobs.Tiny() for _ in range(2000))  # Some of these are claimed ahead.
     lab.work()
     slow.wait_for("start")
-    wait_for(lambda: (lab.count("running"), lab.count("queued")) == (1, len(behind)))
+    wait_for(lambda: (lab.count("running"), lab.count("queued")) == (1, 2000 + len(behind)))
     assert [job.info.attempts for job in behind] == [0] * len(behind)
 
 

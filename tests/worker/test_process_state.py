@@ -6,6 +6,7 @@ import signal
 import pytest
 
 from flask_queueing.worker.process_state import ProcessState
+from flask_queueing.worker.resets import Resets
 from tests.support import is_alive, wait_for
 from tests.worker import jobs, untidy
 
@@ -66,15 +67,24 @@ def umask():
     os.umask(usual)
 
 
-def test_a_tiny_job_is_cleaned_up_after_before_another_class_and_always_once_caught(umask):
-    state = ProcessState()
-    state.end_job("tiny", 0)
-    os.umask(0o777)
-    state.end_job("tiny", 0)
-    state.begin_job("other")
-    assert os.umask(0o777) == umask
+@pytest.mark.parametrize("is_shared", [False, True])
+def test_a_tiny_job_is_cleaned_up_after_before_another_class_and_always_once_caught(
+    umask, is_shared
+):
+    resets = Resets(ProcessState(), is_shared=is_shared, on_main_thread=True)
 
-    state.end_job("tiny", 0)
+    def run_tiny(leaves_something):
+        resets.begin_job("tiny")
+        if leaves_something:
+            os.umask(0o777)
+        resets.end_job("tiny", 0)
+
+    run_tiny(leaves_something=False)
+    run_tiny(leaves_something=True)
+    resets.begin_job("other")
+    assert os.umask(umask) == umask
+
+    run_tiny(leaves_something=True)
     assert os.umask(umask) == umask
 
 

@@ -1,7 +1,7 @@
 """Telling from a transaction's statements where it has written, and which locks it holds."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -58,6 +58,7 @@ class Writes:
         self.possible = False  # It has called a function that may have written.
         # By connection, the functions that its SELECTs have called.
         self.called: dict[sa.Connection, set[str]] = {}
+        self.before_statement: Callable[[], None] | None = None  # It may raise, to refuse one.
         self._locking: set[sa.Connection] = set()  # On SQLite, these have taken the write lock.
         self._unchecked: set[sa.Connection] = set()  # These have run a SELECT since we last asked.
         self._has_id_anyway = False  # On PostgreSQL, its transaction id then proves no write.
@@ -67,6 +68,8 @@ class Writes:
         return bool(self._unchecked)
 
     def note(self, connection: sa.Connection, statement: str) -> None:
+        if self.before_statement:
+            self.before_statement()
         if self.uncommitted and connection in self.written:
             return
         effect = _effect_of(statement) if len(statement) > _LONGEST_KEPT else _kept(statement)
