@@ -12,6 +12,7 @@ from msgspec import Raw
 from .. import signals
 from ..app.drafts import seconds_from_now
 from ..app.restoring import find_spec, pack_value, restore_job, result_types
+from ..drivers.sql.sharing import AppConnections
 from ..errors import DispatchError, StoreUnavailable
 from ..format.failures import describe, rebuild
 from ..format.notices import InCircuit, Notice, Progress
@@ -72,6 +73,7 @@ class Attempt(JobContext):
     has_blocked_others = False
     is_in_a_group = False
     is_expected_to_be_quick = False  # set by a worker whose process runs one job at a time
+    requests_after_loading: int | None = None  # see `has_asked_for_a_connection`
     has_met_a_limit = False  # Its middleware has a lock, a rate limit or a circuit breaker.
     _has_receipt = False
     _has_timed_out = False
@@ -166,6 +168,11 @@ class Attempt(JobContext):
     def after_handle_raised(self, error: BaseException) -> None:
         if self.steps:
             self.steps.after_handle_raised(error)
+
+    @property
+    def has_asked_for_a_connection(self) -> bool:
+        """Whether the queue has needed one since the job's models were loaded, say to dispatch."""
+        return self.requests_after_loading not in (None, AppConnections.requests)
 
     @property
     def knows_its_class(self) -> bool:
@@ -361,6 +368,7 @@ class Attempt(JobContext):
         job = restore_job(self.runtime, spec, self.payload, lenient=lenient)
         if not had_begun and (session := self.runtime.session()):
             give_back_connections(session, is_quick=self.is_expected_to_be_quick)
+        self.requests_after_loading = AppConnections.requests
         return job
 
     def _call_failed_hook(self, spec: Spec, hook: Hook) -> None:

@@ -17,6 +17,7 @@ from .. import signals
 from ..app.restoring import find_spec, restore_jobs
 from ..drivers.base import Transaction
 from ..drivers.sql.link import is_outage
+from ..drivers.sql.sharing import AppConnections
 from ..format.outcomes import Cancelled, Committable, Done, Ending, Outcome, Returned
 from ..format.stored import StoredJob
 from ..jobs.current import running_attempt
@@ -147,6 +148,7 @@ class Group:
                 self._waiting.append(member)
         if not had_begun and (session := self._runtime.session()):
             give_back_connections(session, is_quick=self.members[0].is_expected_to_be_quick)
+        self.members[0].requests_after_loading = AppConnections.requests
 
     def _call_members_in_one_session(self) -> None:
         if database := self._runtime.database:

@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from contextvars import Context
+from math import inf
 
 from ..attempts.attempt import Attempt
 from ..attempts.claim_cache import ClaimCache
@@ -128,7 +129,8 @@ class ThreadLoop:
             os._exit(0 if isinstance(ending.outcome, Done) else 1)
         self._resets.end_job(payload.job, seconds)
         if payload.typed:
-            self._quick.note(payload.job, seconds)
+            # If such a job kept its connection, its process would need a second one.
+            self._quick.note(payload.job, inf if attempt.has_asked_for_a_connection else seconds)
 
     def _note_failures(self, entry: Entry) -> bool:
         """True if a job has failed for good, and has a `failed()` or a flow to tell."""

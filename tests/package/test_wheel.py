@@ -54,10 +54,11 @@ def test_the_wheel_runs_a_one_file_app_and_serves_the_dashboard(tmp_path):
     assert {name.split("/")[0] for name in names if ".dist-info" not in name} == {"flask_queueing"}
     assert {"flask_queueing/py.typed", "flask_queueing/drivers/rq/lua/claim.lua"} <= set(names)
 
-    venv.create(tmp_path / "env", with_pip=True)
+    venv.create(tmp_path / "env")
     python = tmp_path / "env" / "bin" / "python"
-    run(python, "-m", "pip", "install", "--no-compile", "-c", ROOT / "constraints.txt", wheel)
-    assert "weasyprint" not in run(python, "-m", "pip", "list").lower()
+    pip = sys.executable, "-m", "pip", "--python", python
+    run(*pip, "install", "--no-compile", "-c", ROOT / "constraints.txt", wheel)
+    assert "weasyprint" not in run(*pip, "list").lower()
 
     (tmp_path / "app.py").write_text(APP)
     statuses = json.loads(run(python, "app.py"))

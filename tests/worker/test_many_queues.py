@@ -19,7 +19,7 @@ class Store:
         self.now, self.polls = 1000.0, 0
 
     def serve(self):
-        if self.claims.needs_poll(lambda: self.control):
+        if self.claims.needs_poll(lambda: self.control, has_queued=False):
             self.polls += 1
             self.claims.waits(Poll(self.queues, None), self.control)
         self.now += 0.001

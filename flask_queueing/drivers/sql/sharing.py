@@ -22,6 +22,8 @@ def share_with_the_queue(app_engine: sa.Engine) -> None:
 class AppConnections:
     """Gives the queue one of the app's connections, if the app shares them and is using none."""
 
+    requests = 0  # how often the queue has asked for one, in the whole process
+
     def __init__(self, app_engine: sa.Engine) -> None:
         self._app_engine = app_engine
         # This one has the app's pool, and none of the app's options or statement listeners.
@@ -37,6 +39,7 @@ class AppConnections:
 
     def take(self) -> sa.Connection | None:
         """A caller that holds one must not wait for another, so any use means no."""
+        AppConnections.requests += 1
         pool = self._app_engine.pool
         if not isinstance(pool, sa.QueuePool) or pool.checkedout():
             return None
