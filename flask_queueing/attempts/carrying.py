@@ -33,6 +33,12 @@ def carried_by_a_group(runtime: Runtime, payload: Payload, *, shared: bool) -> E
         return stack.pop_all()
 
 
+def carries_values_for_each_job(runtime: Runtime) -> bool:
+    """Whether the app carries a value that may differ within a group. Our trace does not count."""
+    carriers = runtime.registered.carriers.items()
+    return any(not (each.splits_groups or name.startswith("_queue_")) for name, each in carriers)
+
+
 def values_to_share(runtime: Runtime, payload: Payload) -> dict[str, Any] | None:
     """Jobs may share a session only if these are equal. None if they cannot be read."""
     if not payload.context:

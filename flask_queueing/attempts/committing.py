@@ -149,7 +149,10 @@ class LoggedCommits:
 
 
 class GroupCommit:
-    """Makes the one commit of a bulk group, with a receipt for each job. None has a log so far."""
+    """Makes the one commit of a bulk group, with a receipt for each job.
+
+    A job that has a log never joins a group, so each receipt takes the first place in its log.
+    """
 
     def __init__(self, runtime: Runtime, connection: Connection) -> None:
         self._runtime, self._joins_writes = runtime, connection.is_durable
@@ -170,6 +173,9 @@ class GroupCommit:
         }
 
         def add_receipts(tables: SqlDriver, connection: sa.Connection) -> None:
+            if any(receipt.copies > 1 for receipt in receipts.values()):
+                # If only one of the databases committed, all the jobs would repeat their writes.
+                raise NeedsToRunAlone("writes to a second database", applies_to_all=True)
             self._with_receipt = {job.id for job, _, _ in jobs}
             if not tables.add_records(receipts, within=connection):
                 raise NeedsToRunAlone("has been taken over, or has committed before")

@@ -149,6 +149,9 @@ class JobContext:
     def after_handle_raised(self, error: BaseException) -> None:
         """The job's uncommitted writes have been rolled back."""
 
+    def after_inner_job_raised(self) -> None:
+        """A job that this one ran with `dispatch_sync` has left its writes in the session."""
+
     def note_cancelled(self, ids: Iterable[str]) -> None:
         """The job has cancelled these jobs or batches."""
 

@@ -40,6 +40,8 @@ class DirectCall(JobContext):
             raise QueueError(problem) from None
         except BaseException as error:
             self.rollback()
+            if self._joins_caller and isinstance(caller := previous.old_value, JobContext):
+                caller.after_inner_job_raised()
             if isinstance(error, Fail):
                 raise error.error from None
             raise

@@ -18,6 +18,9 @@ class ItsGroup(Protocol):
 
     handled: "list[GroupMember]"
 
+    @property
+    def holds_dispatches(self) -> bool: ...
+
     def handle(self, member: "GroupMember", leading: tuple[Any, ...]) -> None: ...
 
     def member_for(self, job: object) -> "GroupMember | None": ...
@@ -29,7 +32,7 @@ class GroupMember(Attempt):
     is_in_a_group = True
     outcome: Outcome | None = None  # set once nothing that the group does can change it
     skipped: Skipped | None = None  # set if a middleware has not called the job
-    raised: BaseException | None = None
+    raised: BaseException | None = None  # It splits the group, even if it has been caught.
 
     def __init__(self, setup: Setup, job: StoredJob, cache: ClaimCache, group: ItsGroup) -> None:
         super().__init__(setup, job, cache=cache)
@@ -37,12 +40,16 @@ class GroupMember(Attempt):
 
     @property
     def holds_dispatches(self) -> bool:
-        return True  # They would be repeated if the group were split.
+        return self._group.holds_dispatches
 
     @property
     def has_middleware_of_its_own(self) -> bool:
         """Whether any of its middleware comes from the app, and not from this package."""
         return any(not _is_ours(layer) for layer in self.layers)
+
+    def leave_with(self, raised: BaseException) -> None:
+        """End this job apart from the others. The group announces that when it has ended too."""
+        self.outcome = self.decide(raised)
 
     def of_job(self, job: object) -> "GroupMember":
         return self if job is self.job else self._group.member_for(job) or self
@@ -53,6 +60,10 @@ class GroupMember(Attempt):
     def prepare_to_ask_the_store(self) -> None:
         """It has no pass for a lock or a limit, and the group's session must not commit for it."""
         raise Wait(Returned(largest_group=max(len(self._group.handled), 1)))
+
+    def after_inner_job_raised(self) -> None:
+        """Alone, this job might have had no writes, and the inner one's would be rolled back."""
+        self.raised = NeedsToRunAlone("has run a job with dispatch_sync() that raised")
 
     def commit(self) -> None:
         """What a middleware has written goes with the group's commit."""

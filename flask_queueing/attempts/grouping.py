@@ -4,9 +4,14 @@ from collections import deque
 from collections.abc import Callable
 
 from ..app.runtime import Runtime
+from ..format.payload import Payload
 from ..format.stored import StoredJob
 from ..jobs.spec import specs
 from .carrying import values_to_share
+
+# The search for a group ends after so many jobs in a row that do not fit. Otherwise a claim of
+# 1,000 tenants' jobs would compare each with all the others.
+_MOST_MISSES = 50
 
 
 def largest_group(job: StoredJob) -> int:
@@ -38,15 +43,22 @@ def take_group(runtime: Runtime, first: StoredJob, waiting: deque[StoredJob]) ->
     group, limit, payload = [first], largest_group(first), first.read_payload()
     if limit == 1 or (values := values_to_share(runtime, payload)) is None:
         return group
-    passed_over = []
-    while waiting and len(group) < limit:
+    passed_over, misses = [], 0
+    while waiting and len(group) < limit and misses < _MOST_MISSES:
+        other = waiting[0].read_payload()
+        if _priority(other) != _priority(payload):
+            break  # A claim is in the order of its priorities.
         job = waiting.popleft()
-        other = job.read_payload()
         size = largest_group(job) if other.job == payload.job else 1
         if size > len(group) and values_to_share(runtime, other) == values:
             group.append(job)
-            limit = min(limit, size)
+            limit, misses = min(limit, size), 0
         else:
             passed_over.append(job)
+            misses += 1
     waiting.extendleft(reversed(passed_over))
     return group
+
+
+def _priority(payload: Payload) -> int:
+    return payload.extras.priority if payload.extras else 0

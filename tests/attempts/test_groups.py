@@ -326,7 +326,7 @@ def test_an_async_handle_many_gets_its_services(site):
 def test_jobs_with_different_carried_values_never_share_a_session(site):
     @job(bulk=10)
     def report():
-        ran.append((g.tenant, g.request_id, g.setdefault("first", g.request_id)))
+        ran.append((g.tenant, g.request_id, db.session.info.setdefault("first", g.request_id)))
 
     site.queue.carry("tenant")
     site.queue.carry("request_id", splits_groups=False)

@@ -23,11 +23,12 @@ from .sessions import (
     session_on,
     watch_sessions,
 )
-from .writes import holds_sqlite_snapshot, is_in_sqlite_transaction
+from .writes import Effect, holds_sqlite_snapshot, is_in_sqlite_transaction
 
 __all__ = [
     "CommitHandler",
     "Deferred",
+    "Effect",
     "Followed",
     "FollowedSession",
     "GoesAhead",

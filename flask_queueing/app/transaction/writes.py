@@ -26,7 +26,7 @@ _STORED_FUNCTIONS = sa.text(
 _LONGEST_KEPT = 10_000  # characters of a statement
 
 
-class _Effect(NamedTuple):
+class Effect(NamedTuple):
     """What the text of a statement says of it."""
 
     writes: bool = False
@@ -35,17 +35,21 @@ class _Effect(NamedTuple):
     locks_rows: bool = False
 
 
-def _effect_of(statement: str) -> _Effect:
+def _effect_of(statement: str) -> Effect:
     if _TAKES_LOCK.match(statement):
-        return _Effect(takes_write_lock=True)
+        return Effect(takes_write_lock=True)
     read = _READ.match(statement)
     if not read or (read[1].lower() == "with" and _WRITE.search(statement)):
-        return _Effect(writes=True)
+        return Effect(writes=True)
     locks_rows = bool(_LOCKING_READ.search(statement))
-    return _Effect(functions=_CALL.findall(statement), locks_rows=locks_rows)
+    return Effect(functions=_CALL.findall(statement), locks_rows=locks_rows)
 
 
 _kept = lru_cache(maxsize=1000)(_effect_of)  # An app runs the same statements again and again.
+
+
+def _cached_effect_of(statement: str) -> Effect:
+    return _effect_of(statement) if len(statement) > _LONGEST_KEPT else _kept(statement)
 
 
 class Writes:
@@ -58,7 +62,7 @@ class Writes:
         self.possible = False  # It has called a function that may have written.
         # By connection, the functions that its SELECTs have called.
         self.called: dict[sa.Connection, set[str]] = {}
-        self.before_statement: Callable[[], None] | None = None  # It may raise, to refuse one.
+        self.before_statement: Callable[[Effect], None] | None = None  # It may raise, to refuse.
         self._locking: set[sa.Connection] = set()  # On SQLite, these have taken the write lock.
         self._unchecked: set[sa.Connection] = set()  # These have run a SELECT since we last asked.
         self._has_id_anyway = False  # On PostgreSQL, its transaction id then proves no write.
@@ -69,10 +73,10 @@ class Writes:
 
     def note(self, connection: sa.Connection, statement: str) -> None:
         if self.before_statement:
-            self.before_statement()
+            self.before_statement(_cached_effect_of(statement))
         if self.uncommitted and connection in self.written:
             return
-        effect = _effect_of(statement) if len(statement) > _LONGEST_KEPT else _kept(statement)
+        effect = _cached_effect_of(statement)
         if effect.writes:
             self.written.add(connection)
             self.uncommitted = True
@@ -109,7 +113,7 @@ class Writes:
         """Whether it keeps every other connection from writing to a SQLite database."""
         return connection in self._locking and is_in_sqlite_transaction(connection)
 
-    def _note_select(self, connection: sa.Connection, effect: _Effect) -> None:
+    def _note_select(self, connection: sa.Connection, effect: Effect) -> None:
         if effect.functions:
             self.called.setdefault(connection, set()).update(effect.functions)
             self._unchecked.add(connection)
