@@ -64,7 +64,8 @@ def test_a_select_of_a_function_that_writes_counts_as_a_write(site):
         ("undeclared", "", insert),
         ("harmless", "", ""),
     ]:
-        create = f"CREATE OR REPLACE FUNCTION {name}() RETURNS int {access}"
+        db.session.execute(sa.text(f"DROP FUNCTION IF EXISTS {name}"))
+        create = f"CREATE FUNCTION {name}() RETURNS int {access}"
         db.session.execute(sa.text(f"{create} BEGIN {body} RETURN 1; END"))
     db.session.commit()
     for function, end, states in [

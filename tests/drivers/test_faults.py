@@ -207,3 +207,16 @@ def test_a_worker_that_freezes_inside_a_transaction_soon_loses_its_locks(site):
         thawed.set()
         slow.result()
     assert driver.get("key", int) == 2
+
+
+@pytest.mark.stores("mariadb")
+def test_a_server_that_goes_away_right_after_an_error_raises_one_of_ours(site, store):
+    def fail_and_hang_up(connection):
+        number = connection.exec_driver_sql("SELECT CONNECTION_ID()").scalar()
+        try:
+            connection.exec_driver_sql("SELECT no_such_function()")
+        finally:
+            execute(store.database_url, f"KILL {number}")
+
+    with pytest.raises(QueueError):
+        site.driver.link.run(fail_and_hang_up)

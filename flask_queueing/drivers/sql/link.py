@@ -82,8 +82,8 @@ class Link:
                     connection.commit()
                     return result
                 except BaseException as error:
-                    if in_transaction and not connection.invalidated:
-                        self._roll_back(connection, control.rollback)
+                    if not connection.invalidated:
+                        self._roll_back(connection, control.rollback if in_transaction else ())
                     if not isinstance(error, sa.exc.DBAPIError):
                         raise
                     failure, fault = error, self.dialect.fault(error)
@@ -228,6 +228,7 @@ class Link:
     def _roll_back(self, connection: sa.Connection, statements: Iterable[str]) -> None:
         try:
             _execute(connection, statements)
+            connection.rollback()  # Closing would do this too, and raise if the server has gone.
         except sa.exc.DBAPIError:
             if not self.in_memory:
                 connection.invalidate()  # Nobody knows what state it is in.
