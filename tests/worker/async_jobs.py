@@ -11,7 +11,7 @@ import sqlalchemy as sa
 from flask import g
 
 from flask_queueing import Event, Job, QueuedListener, job, step
-from flask_queueing.middleware import WithoutOverlapping
+from flask_queueing.middleware import RateLimited, WithoutOverlapping
 
 from .jobs import Quick, spin_in_c
 from .parts import Row, db, lab_file, note
@@ -206,3 +206,55 @@ class AwaitingStop(Task):
         self.note("asked", stopping=self.stopping)
         while not self.stopping:
             await asyncio.sleep(0.02)
+
+
+class LockingByReading(Job):
+    """Holds a row's lock across an `await`, though its text shows only a plain SELECT."""
+
+    row: Row
+
+    tries = 1
+
+    def middleware(self):
+        return [RateLimited("reading", "1000/minute"), WithoutOverlapping(slots=100)]
+
+    async def handle(self):
+        if db.engine.name == "postgresql":
+            db.session.execute(sa.select(sa.func.touch_row(self.row.id)))
+        else:
+            db.session.connection(execution_options={"isolation_level": "SERIALIZABLE"})
+            db.session.execute(sa.select(Row.text).filter_by(id=self.row.id))
+        await asyncio.sleep(0.2)
+
+
+class Renaming(Job):
+    row: Row
+
+    tries = 1
+
+    async def handle(self):
+        await asyncio.sleep(0.1)
+        self.row.text = "renamed"
+
+
+class Querying(Task):
+    """Reaches its timeout inside a query, which runs on a thread if another job holds locks."""
+
+    locks: bool
+
+    timeout = 0.5
+
+    async def work(self):
+        sleep = sa.func.pg_sleep if db.engine.name == "postgresql" else sa.func.sleep
+        self.write("lost")
+        query = sa.select(sleep(600))
+        try:
+            db.session.execute(query.with_for_update() if self.locks else query)
+        finally:
+            self.note("finally")
+
+
+class Writing(Held):
+    async def work(self):
+        self.write("kept")
+        await super().work()

@@ -23,7 +23,9 @@ from weakref import WeakKeyDictionary
 import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
+from ...app import transaction
 from ...drivers.sql.dialects.sqlite import Sqlite
+from ..pooling import needs_its_snapshot
 from . import bridge
 from .borrower import Borrower
 from .lines import Line
@@ -109,6 +111,16 @@ def _may_lock(statement: str) -> bool:
     return not _READ.match(statement) or bool(_LOCKING.search(statement))
 
 
+def _reads_may_lock(connection: sa.Connection) -> bool:
+    """A plain SELECT can take locks too: in a stored function, or under MySQL's SERIALIZABLE."""
+    if (followed := transaction.session_on(connection)) is None:
+        return False
+    # Once a transaction has written, the functions that it calls are no longer noted.
+    if connection in followed.writes.called or connection in followed.writes.written:
+        return True
+    return connection.dialect.name != "postgresql" and needs_its_snapshot(connection)
+
+
 def _before_statement(connection: sa.Connection, cursor: Any, statement: str, *_: Any) -> None:
     if _may_lock(statement):
         _before_locking(connection)
@@ -136,10 +148,14 @@ def _after_statement(*arguments: Any) -> None:
 
 def _execute_aside(method: str, cursor: Any, statement: str, *rest: Any) -> bool:
     """True if the statement has run on a thread. Otherwise SQLAlchemy runs it as usual."""
-    dialect = rest[-1].dialect
-    if dialect.name == "sqlite" or not bridge.can_wait():
+    context = rest[-1]
+    dialect, connection, job = context.dialect, context.root_connection, _current_job()
+    if dialect.name == "sqlite" or job is None:
         return False
-    if not (Borrower.with_locks - {_current_job()} and _may_lock(statement)):
+    if reads_may_lock := _reads_may_lock(connection):
+        job.note_locking(connection)
+    others_have_locks = bridge.can_wait() and Borrower.with_locks - {job}
+    if not (others_have_locks and (reads_may_lock or _may_lock(statement))):
         return False
     loop, cancellation = asyncio.get_running_loop(), None
     running = loop.run_in_executor(_threads, getattr(dialect, method), cursor, statement, *rest)
