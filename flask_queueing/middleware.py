@@ -139,11 +139,11 @@ class RateLimited(_Limit):
     def _enter(self, attempt: Attempt, key: str, wait_list: str) -> Blocked | None:
         rate, waited = self.need(attempt.payload.job), attempt.waited_for == wait_list
         others_wait = waited and has_jobs(attempt.driver, wait_list)
-        expired = attempt.cache.starts.pop(key, None)
+        expired = attempt.cache.starts.pop(key, None)  # reserved, but too long ago to be used
         attempt.cache.refusals.pop(key, None)
 
         def work(tx: Transaction) -> Blocked | None:
-            tx.load(rate.records(wait_list))
+            tx.load(rate.records(wait_list, waited=waited))
             if expired:
                 give_back_starts(tx, expired)
             return try_to_start(tx, rate, wait_list, waited=waited, others_wait=others_wait)

@@ -1,5 +1,6 @@
 """Looking after the app's database connections on behalf of its jobs."""
 
+import re
 import time
 from typing import Any
 
@@ -9,14 +10,20 @@ from sqlalchemy.orm import Session
 from ..app import transaction
 from ..drivers.sql.dialects import dialect_of
 from ..drivers.sql.sharing import share_with_the_queue
+from ..jobs.current import running_attempt
 
 _PING_AFTER = 0.02  # seconds in the pool; no server restarts in less
 _QUICK = 0.1  # seconds
 _QUICK_RUNS = 20
+_SETS_UP_TRANSACTION = re.compile(r"\s*(set\s+(local\s+)?transaction|begin|start)", re.I)
 
 # Keys in a connection's `info`
 _RETURNED_AT = "flask_queueing.returned_at"
 _MAY_IDLE = "flask_queueing.may_idle"  # The server lets it sit in a transaction for any time.
+
+# The job classes that have been seen to choose an isolation level or the like. That works only at
+# the start of a transaction, so they never get the one in which their models were loaded.
+_need_a_new_transaction: set[str] = set()
 
 
 class QuickClasses:
@@ -26,7 +33,8 @@ class QuickClasses:
         self._quick_runs: dict[str, int] = {}  # in a row
 
     def __contains__(self, job_class: str) -> bool:
-        return self._quick_runs.get(job_class, 0) >= _QUICK_RUNS
+        is_quick = self._quick_runs.get(job_class, 0) >= _QUICK_RUNS
+        return is_quick and job_class not in _need_a_new_transaction
 
     def note(self, job_class: str, seconds: float) -> None:
         runs = self._quick_runs.get(job_class, 0)
@@ -35,6 +43,7 @@ class QuickClasses:
 
 def prepare_for_jobs(engine: sa.Engine) -> None:
     """Get one of the app's engines ready for a process that only runs jobs."""
+    sa.event.listen(engine, "set_connection_execution_options", _note_transaction_set_up)
     if engine.name != "sqlite":
         _test_before_use(engine)
     if engine.name == "postgresql":
@@ -45,7 +54,18 @@ def prepare_for_jobs(engine: sa.Engine) -> None:
             record.info[_MAY_IDLE] = dialect.set_up_for_jobs(raw)
 
         sa.event.listen(engine, "connect", set_up)
+        sa.event.listen(engine, "before_cursor_execute", _look_at_statement)
         share_with_the_queue(engine)
+
+
+def _look_at_statement(connection: sa.Connection, cursor: Any, statement: str, *_: object) -> None:
+    if _SETS_UP_TRANSACTION.match(statement):
+        _note_transaction_set_up()
+
+
+def _note_transaction_set_up(*_: object) -> None:
+    if attempt := running_attempt.get(None):
+        _need_a_new_transaction.add(attempt.payload.job)
 
 
 def close_idle_connections(engine: sa.Engine) -> None:

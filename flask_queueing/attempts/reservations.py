@@ -12,6 +12,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from contextvars import Context
+from itertools import takewhile
 
 from ..app.restoring import find_spec, restore_jobs
 from ..drivers.base import Transaction
@@ -55,7 +56,9 @@ class Reservations:
         self.has_limits[job_class] = True
         if not self._is_worth_it(first.stored):
             return
-        jobs = [first.stored, *filter(self._is_worth_it, others)]
+        # If the jobs behind one that has waited got its lock now, it would have to wait again.
+        next_in_line = takewhile(lambda job: not _has_waited(job), others)
+        jobs = [first.stored, *filter(self._is_worth_it, next_in_line)]
         self._considered.update(job.id for job in jobs)
         if len(jobs) == 1:
             return
@@ -85,7 +88,7 @@ class Reservations:
 
     def _is_worth_it(self, job: StoredJob) -> bool:
         """A job that has been on a wait list has to tell those behind it, and so asks by itself."""
-        if job.id in self._considered or (job.raw_status and job.read_status().waited_for):
+        if job.id in self._considered or _has_waited(job):
             return False
         payload = job.read_payload()
         return self.has_limits.get(payload.job, False) and not payload.hook
@@ -143,3 +146,7 @@ class Reservations:
             cache.passes.add((job_id, need.key))
             if isinstance(need, ClosedCircuit):
                 cache.expiry[need.key] = asked_at + _CIRCUIT_PASS_LASTS
+
+
+def _has_waited(job: StoredJob) -> bool:
+    return bool(job.raw_status and job.read_status().waited_for)

@@ -3,7 +3,7 @@
 from msgspec import Struct
 
 from ..drivers.base import Transaction
-from .wait_lists import pass_turn_on
+from .wait_lists import pass_turn_on, records_of_turn
 
 
 class Circuit(Struct):
@@ -17,6 +17,8 @@ def try_to_pass(
     tx: Transaction, key: str, limit: int, cooldown: float, wait_list: str, *, waited: bool
 ) -> float | None:
     """Let a job through, or return how long it has to wait."""
+    if waited:
+        tx.load([key, *records_of_turn(wait_list)])
     circuit = tx.get(key, Circuit) or Circuit()
     if circuit.failures < limit:
         if waited:
@@ -37,6 +39,7 @@ def count_failure(tx: Transaction, key: str, cooldown: float) -> None:
 
 
 def close(tx: Transaction, key: str, wait_list: str) -> None:
+    tx.load([key, *records_of_turn(wait_list)])
     if tx.get(key, Circuit):
         tx.delete(key)
         pass_turn_on(tx, wait_list)

@@ -51,7 +51,10 @@ def acquire(
     lock.size = size
     if lock.holders.get(job.id) == job.token:
         return True
-    if lock.holders.pop(job.id, None):  # An earlier attempt of this job has left it behind.
+    if job.id in lock.holders:
+        if not _is_still_claimed(tx, job):
+            return False  # The job has gone to another worker, and may be running there.
+        del lock.holders[job.id]  # An earlier attempt of this job has left it behind.
         lock.shared_slots.pop(job.id, None)
         tx.put(key, lock)
     if shared_slot not in lock.shared_slots.values() and not lock.has_room():
@@ -104,3 +107,8 @@ def free_abandoned(driver: Driver) -> None:
     tokens = {job.id: job.token for job in jobs.values()}
     if abandoned := [hold for hold in holds if tokens.get(hold.job_id) != hold.token]:
         driver.transact(lambda tx: release(tx, abandoned))
+
+
+def _is_still_claimed(tx: Transaction, job: StoredJob) -> bool:
+    stored = tx.jobs([job.id]).get(job.id)
+    return stored is not None and stored.token == job.token

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from ..drivers.base import Transaction
 from ..format.outcomes import Blocked
-from .wait_lists import is_occupied, mark_of, pass_turn_on
+from .wait_lists import is_occupied, mark_of, pass_turn_on, records_of_turn
 
 _ENTRIES_PER_PERIOD = 100
 _SHORTEST_LEAD = 0.08  # seconds
@@ -26,8 +26,9 @@ class Rate(NamedTuple):
         """For how long a start that was reserved ahead of its job may be used."""
         return max(self.period / _ENTRIES_PER_PERIOD, _SHORTEST_LEAD)
 
-    def records(self, wait_list: str) -> list[str]:
-        return [self.key, mark_of(wait_list), hold_key(self.name)]
+    def records(self, wait_list: str, *, waited: bool = False) -> list[str]:
+        of_wait_list = records_of_turn(wait_list) if waited else [mark_of(wait_list)]
+        return [self.key, hold_key(self.name), *of_wait_list]
 
 
 @dataclass(slots=True)
@@ -50,15 +51,14 @@ def try_to_start(
     within: float = 0,
 ) -> Blocked | None:
     """Count a start that comes `within` so many seconds, or say why the job has to wait."""
-    tx.load(rate.records(wait_list))
+    tx.load(rate.records(wait_list, waited=waited))
     if not waited and is_occupied(tx, wait_list):
         return Blocked(wait_list, behind_others=True)
     if held := time_held(tx, rate.name):
         return Blocked(wait_list, held)
     log = _recent_starts(tx, rate)
     if sum(starts for _, starts in log) >= rate.limit:
-        oldest, _ = log[0]
-        return Blocked(wait_list, oldest + rate.period - tx.now)
+        return Blocked(wait_list, _next_chance(log, rate, tx.now) - tx.now)
     _save(tx, rate, _with_a_start(log, tx.now + within, rate))
     if waited:
         pass_turn_on(tx, wait_list, others_wait=others_wait)
@@ -95,6 +95,12 @@ def hold_key(name: str) -> str:
 def _recent_starts(tx: Transaction, rate: Rate) -> _Log:
     log = tx.get(rate.key, _Log) or []
     return [(moment, starts) for moment, starts in log if moment + rate.period > tx.now]
+
+
+def _next_chance(log: _Log, rate: Rate, now: float) -> float:
+    """Starts that are counted ahead may yet be given back, so a job looks again when they lapse."""
+    (oldest, _), (latest, _) = log[0], log[-1]
+    return min(oldest + rate.period, latest) if latest > now else oldest + rate.period
 
 
 def _with_a_start(log: _Log, moment: float, rate: Rate) -> _Log:

@@ -1,9 +1,8 @@
 """Storing outcomes: each job's next state, with all that follows from it, in one transaction."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import chain
 
 from msgspec.structs import replace
 
@@ -44,7 +43,13 @@ from .locks import Hold, release, wait_for_lock
 from .pauses import put_aside
 from .spent_logs import SpentLogList
 from .steps import last_final_failure, undo_chain_id
-from .wait_lists import give_up_turn, records_to_wait_on, wait_behind_others, wait_for_time
+from .wait_lists import (
+    give_up_turn,
+    records_of_turn,
+    records_to_wait_on,
+    wait_behind_others,
+    wait_for_time,
+)
 
 log = logging.getLogger("flask_queueing")
 
@@ -86,6 +91,16 @@ def settle(driver: Driver, ended: Sequence[Ended], *, keep_hooks: bool = True) -
         return total
 
 
+def _records_of_limits(job: StoredJob, ending: Ending) -> Iterator[str]:
+    """Those that settling this job may change, besides the locks that it holds."""
+    if isinstance(ending.outcome, Blocked):
+        yield from records_to_wait_on(ending.outcome)
+    if job.raw_status and not ending.took_its_turn and (waited_for := job.read_status().waited_for):
+        yield from records_of_turn(waited_for)
+    for circuit in ending.circuits:
+        yield circuit.key
+
+
 class Settlement:
     """Applies outcomes to their jobs, inside one store transaction."""
 
@@ -119,8 +134,8 @@ class Settlement:
         current = tx.jobs([job.id for job, _, _ in involved])
         self.flows.prepare(payload for _, payload, _ in involved)
         # Reading all the locks and limits at once takes their rows in an order that all agree on.
-        blocked = [end.outcome for _, _, end in involved if isinstance(end.outcome, Blocked)]
-        tx.load([*(hold.key for hold in holds), *chain(*map(records_to_wait_on, blocked))])
+        limits = [key for job, _, ending in involved for key in _records_of_limits(job, ending)]
+        tx.load([*(hold.key for hold in holds), *limits])
         release(tx, holds)
         for job, payload, ending in involved:
             if job.id in current and current[job.id].token == job.token:

@@ -34,7 +34,12 @@ def records_to_wait_on(outcome: Blocked) -> list[str]:
     """Those that are read when a job is put on its wait list."""
     if outcome.delay is None and not outcome.behind_others:
         return [key_of_wait_list(outcome.wait_list)]
-    return [_alarm(outcome.wait_list), mark_of(outcome.wait_list)]
+    return records_of_turn(outcome.wait_list)
+
+
+def records_of_turn(wait_list: str) -> list[str]:
+    """Those that change when a job that has waited takes its turn, or gives it up."""
+    return [_alarm(wait_list), mark_of(wait_list)]
 
 
 def wait_to_be_woken(tx: Transaction, job: StoredJob, status: JobStatus, wait_list: str) -> Move:
@@ -66,7 +71,7 @@ def wait_behind_others(tx: Transaction, job: StoredJob, status: JobStatus, wait_
 
 def give_up_turn(tx: Transaction, wait_list: str) -> None:
     """A job that waited will not take its turn, so the next one gets the turn and the alarm."""
-    tx.delete(_alarm(wait_list), mark_of(wait_list))
+    tx.delete(*records_of_turn(wait_list))
     tx.wake(wait_list, 1)
 
 

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from functools import partial
 from itertools import count
 
 from ..attempts.grouping import claim_whole_groups
@@ -50,7 +51,9 @@ class Feeder:
         self.jobs_left = flags.max_jobs
         self._numbers = count()
         self._in_a_backlog: set[Lane] = set()  # Their latest claims were full, and of quick jobs.
-        self._sorter = pool.loops and Sorter(pool.threads, pool.loops, self.claims, self._unsettled)
+        self._sorter: Sorter | None = None
+        if pool.loops:
+            self._sorter = Sorter(pool.threads, pool.loops, self.claims, unsettled, self._hand_back)
         idle_limit = _LEASES_OF_IDLENESS * setup.runtime.settings.retry_after
         scales = flags.processes.fewest < flags.processes.most
         self.held = HeldJobs(setup, pool, background, unsettled, self._crew_for, is_stopping)
@@ -138,16 +141,7 @@ class Feeder:
     def _serve(self, queue: str, size: int) -> bool:
         """False if the queue had no job that this worker could take."""
         if self._sorter:
-            before = len(self._unsettled.ended)
-            try:
-                return (
-                    self._sorter.serve(
-                        queue, lambda size: self._claim(queue, self._new_token("all"), size)
-                    )
-                    > 0
-                )
-            finally:  # What it has handed back does not count.
-                self.jobs_left += len(self._unsettled.ended) - before
+            return self._sorter.serve(queue, partial(self._claim_for_sorting, queue)) > 0
         free = self._pool.threads.open_lanes() if self._pool.threads.room else None
         if (chosen := free[-1] if free else self._lane_to_claim_ahead()) is None:
             return True
@@ -157,8 +151,7 @@ class Feeder:
         if not free and jobs and jobs[0].read_status().solo:
             jobs, left = [], jobs + left  # It must be all that its lane holds.
             self._in_a_backlog.clear()
-        self._unsettled.ended += [(job, RETURNED) for job in left]
-        self.jobs_left += len(left)
+        self._hand_back(left)
         if not jobs:
             return bool(left)
         self._in_a_backlog.discard(lane)
@@ -198,7 +191,10 @@ class Feeder:
                 jobs += more
             else:
                 self.claims.found_empty(other)
-        return jobs
+        return self._keep_if_still_wanted(jobs)
+
+    def _claim_for_sorting(self, queue: str, size: int) -> list[StoredJob]:
+        return self._keep_if_still_wanted(self._claim(queue, self._new_token("all"), size))
 
     def _claim(self, queue: str, token: str, size: int) -> list[StoredJob]:
         def claim(wanted: int) -> list[StoredJob]:
@@ -210,8 +206,15 @@ class Feeder:
 
         if jobs := claim_whole_groups(claim, size):
             self.claims.note_claim(queue, jobs)
-        # A signal, or on SQLite a `pause` or a `cancel`, may have come during the claim.
-        if self._is_stopping() or (jobs and not self._background.may_claim):
-            self._unsettled.ended += [(job, RETURNED) for job in jobs]
+        return jobs
+
+    def _keep_if_still_wanted(self, jobs: list[StoredJob]) -> list[StoredJob]:
+        """A signal, or on SQLite a `pause` or a `cancel`, may have come during the claim."""
+        if jobs and (self._is_stopping() or not self._background.may_claim):
+            self._hand_back(jobs)
             return []
         return jobs
+
+    def _hand_back(self, jobs: list[StoredJob]) -> None:
+        self._unsettled.ended += [(job, RETURNED) for job in jobs]
+        self.jobs_left += len(jobs)

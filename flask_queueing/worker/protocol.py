@@ -40,6 +40,7 @@ class Claim(Struct, array_like=True):
     jobs: list[StoredJob]
     # This is by `time.monotonic`. After it, the child starts none but the first job or group.
     deadline: float
+    was_made_ahead: bool = False  # It was made while the lane's previous claim was running.
 
 
 class Entry(Struct, array_like=True, omit_defaults=True, gc=False):

@@ -11,7 +11,6 @@ from dataclasses import dataclass
 
 from ..attempts.awaiting import can_share_a_loop
 from ..attempts.grouping import largest_group
-from ..format.outcomes import RETURNED
 from ..format.stored import StoredJob
 from ..jobs.spec import specs
 from .claims import Claims
@@ -39,9 +38,16 @@ class _Front:
 class Sorter:
     """Claims from one queue at a time, and gives each job to a lane of its kind."""
 
-    def __init__(self, threads: Crew, loops: Crew, claims: Claims, unsettled: Unsettled) -> None:
+    def __init__(
+        self,
+        threads: Crew,
+        loops: Crew,
+        claims: Claims,
+        unsettled: Unsettled,
+        hand_back: Callable[[list[StoredJob]], None],
+    ) -> None:
         self._threads, self._loops = threads, loops
-        self._claims, self._unsettled = claims, unsettled
+        self._claims, self._unsettled, self._hand_back = claims, unsettled, hand_back
         self._fronts: dict[str, _Front] = {}
         self._crews: dict[str, Crew] = {}  # by job class
 
@@ -82,7 +88,7 @@ class Sorter:
             front.size = max(kept, 1) if front.crew is self._loops else 1
         elif kept >= front.size:
             front.size = min(kept * _GROWTH, _LARGEST_CLAIM)
-        self._unsettled.ended += [(job, RETURNED) for job in left]
+        self._hand_back(left)
         return kept
 
     def _look_further(self, front: _Front, claim: Callable[[int], list[StoredJob]]) -> int:
@@ -96,7 +102,7 @@ class Sorter:
                 kept += len(jobs) - len(unplaced)
                 size = min(size * _GROWTH, _LARGEST_CLAIM)
         finally:
-            self._unsettled.ended += [(job, RETURNED) for job in left]
+            self._hand_back(left)
         spent = time.monotonic() - began
         if kept or not left:
             front.pause = spent if left else 0
@@ -122,8 +128,9 @@ class Sorter:
             self._unsettled.suspects += suspects[:room]
             crew.suspects += len(suspects[:room])
             suspects = suspects[room:]
-        while jobs and (room := crew.room):
-            _, lane = crew.open_lanes()[-1]
+        # A lane may close at any moment, even just after the crew has shown room.
+        while jobs and (room := crew.room) and (lanes := crew.open_lanes()):
+            _, lane = lanes[-1]
             size = (
                 min(room, crew.room_in(lane)) if crew.runs_tasks else self._size_of_claim(jobs[0])
             )

@@ -31,7 +31,8 @@ class TaskLane(Lane):
         assert child.page is not None
         self._page = child.page
         self.is_blocked = False  # It should get no more jobs for now.
-        self._in_hand: dict[str, str] = {}  # each job's id and token
+        # Each job's id and token. An id can come twice, if a Redis has lost the first claim.
+        self._in_hand: set[tuple[str, str]] = set()
         self._unstarted: deque[StoredJob] = deque()
         self._running: dict[int, RunningJob] = {}  # by the number that the child has given it
         self._unsent = bytearray()
@@ -42,7 +43,7 @@ class TaskLane(Lane):
 
     @property
     def tokens(self) -> Collection[str]:
-        return set(self._in_hand.values())
+        return {token for _, token in self._in_hand}
 
     @property
     def load(self) -> int:
@@ -68,9 +69,9 @@ class TaskLane(Lane):
     def take(self, report: LaneReport) -> None:
         super().take(report)
         for job, _ in report.ended:
-            del self._in_hand[job.id]
+            self._in_hand.remove((job.id, job.token))
         for loss in report.lost:
-            del self._in_hand[loss.job.id]
+            self._in_hand.remove((loss.job.id, loss.job.token))
 
     def close(self) -> None:
         self._bell.put(False)
@@ -134,6 +135,7 @@ class TaskLane(Lane):
             self._running[entry.task] = RunningJob.started(job, entry.at, entry.timeout)
 
     def _sweep(self, now: float) -> None:
+        """Enforce the timeouts, and see whether the loop is still turning."""
         passed, self._swept = now - self._swept, now
         behind_for = now - max(self._page.ticked, self._woke)
         is_behind, self.is_blocked = behind_for > _BEHIND_AFTER, behind_for > _BLOCKED_AFTER

@@ -16,6 +16,7 @@ from .running import RunningJob
 from .threads import start_thread
 
 _START_WITHIN = 0.08  # seconds, after which the unstarted jobs of a claim go back
+_KEEP_AHEAD_FOR = 0.25  # seconds, after which a claim that was made ahead is too old to start
 _LOOK_EVERY = 0.25  # seconds, for a request to cancel
 _NEVER_BLOCKS = 4096  # bytes that fit any empty socket buffer
 
@@ -25,14 +26,15 @@ class _Given(NamedTuple):
 
     jobs: list[StoredJob]
     sent_with_deadline: float | None = None  # None if the child does not have it yet
-    is_ahead: bool = False
+    ahead_since: float | None = None  # None unless it came while the lane was busy
 
 
 class ThreadLane(Lane):
     """The child runs a claim's jobs in turn. Those that it has not started in time go back.
 
     While it works on quick jobs, the lane may be given the next claim ahead. The lane keeps that
-    one, and passes it on the moment that the child is free.
+    one, and passes it on the moment that the child is free. If the claim in hand is cut short, by
+    a slow job, a failure or a crash, the one ahead goes back too.
     """
 
     def __init__(
@@ -80,7 +82,7 @@ class ThreadLane(Lane):
         self._tokens.append(jobs[0].token)
         self.last_given = time.monotonic()
         if len(self._tokens) > 1:
-            self._claims.put(_Given(jobs, is_ahead=True))
+            self._claims.put(_Given(jobs, ahead_since=self.last_given))
             return
         deadline = self._begin_claim()
         if len(claim := pack_claim(Claim(jobs, deadline))) <= _NEVER_BLOCKS:
@@ -109,14 +111,22 @@ class ThreadLane(Lane):
         self.started_up = self._channel.await_greeting()
         self._tell(LaneReport(self))
         while given := self._claims.get():
-            if given.is_ahead and (self._is_cut_short or not self.child.takes_claims):
+            if not self._may_start(given):
                 self._tell(LaneReport(self, self._returned(given.jobs), gave_back_next=True))
                 continue
             self._unstarted.extend(given.jobs)
             if (deadline := given.sent_with_deadline) is None:
                 deadline = self._begin_claim()
-                self._channel.send(pack_claim(Claim(given.jobs, deadline)))
+                was_made_ahead = given.ahead_since is not None
+                self._channel.send(pack_claim(Claim(given.jobs, deadline, was_made_ahead)))
             self._follow(deadline)
+
+    def _may_start(self, given: _Given) -> bool:
+        """If the worker was frozen, say, others may have taken over a claim that was made ahead."""
+        if given.ahead_since is None:
+            return True
+        is_fresh = time.monotonic() - given.ahead_since < _KEEP_AHEAD_FOR
+        return is_fresh and not self._is_cut_short and self.child.takes_claims
 
     def _follow(self, deadline: float) -> None:
         while True:
@@ -186,7 +196,8 @@ class ThreadLane(Lane):
             report.ended += zip(others, entry.ended_too, strict=True)
         if first.is_interrupted:
             self.child.note_interrupted(first.seconds)
-        if entry.over and isinstance(entry.ended.outcome, Failed | Returned):
+        endings = (entry.ended, *entry.ended_too) if entry.over else ()
+        if any(isinstance(ending.outcome, Failed | Returned) for ending in endings):
             self._is_cut_short = True  # What follows from that comes before the next claim.
 
     def _start(self, entry: Entry) -> list[RunningJob]:
@@ -217,6 +228,7 @@ class ThreadLane(Lane):
             report.gave_back_next = True
 
     def _returned(self, jobs: Iterable[StoredJob]) -> list[tuple[StoredJob, Ending]]:
+        """The endings of jobs that go back unstarted. Once any do, no later job may pass them."""
         self._is_cut_short, locks = True, self._reserved_locks
         return [
             (job, Ending(Returned(), locks=locks[job.id]) if job.id in locks else RETURNED)

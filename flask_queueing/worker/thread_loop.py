@@ -47,7 +47,10 @@ class ThreadLoop:
                 self.run_claim(claim)
 
     def run_claim(self, claim: Claim) -> None:
-        self._cache = cache = ClaimCache(earlier_holds=self._cache.ended_holds)
+        earlier = self._cache
+        self._cache = cache = ClaimCache(earlier_holds=earlier.ended_holds)
+        if claim.was_made_ahead and earlier.cancelled:
+            cache.cancelled = earlier.cancelled & {job.id for job in claim.jobs}
         last = self._work_through(claim, cache)
         last.over = True
         self._journal.write(last, ring=True)
@@ -72,7 +75,7 @@ class ThreadLoop:
             entry.at = time.monotonic()
             journal.write(entry)
             if entry.ended and time.monotonic() > claim.deadline:
-                return Entry()
+                return Entry()  # With no ending, this says that the job has not started after all.
             entry = self._run_group(group) if group else self._run_alone(attempt, waiting)
             journal.forget_notices()
             if (group or attempt.error is not None) and self._note_failures(entry):

@@ -29,19 +29,19 @@ class Notebook(list):
 
 class Thread:
     def __init__(self, site):
-        self.site, self._entries = site, Notebook()
-        self._loop = ThreadLoop(site.setup, ProcessState(), self._entries, on_main_thread=True)
+        self.site, self.journal = site, Notebook()
+        self._loop = ThreadLoop(site.setup, ProcessState(), self.journal, on_main_thread=True)
 
     def claim(self, size):
         token = f"{new_id()}.0.0"
         return claim_whole_groups(lambda most: self.site.driver.claim("default", most, token), size)
 
-    def run(self, jobs):
+    def run(self, jobs, **details):
         """Returns each job with its ending, and settles none."""
-        self._entries.clear()
-        contextvars.Context().run(self._loop.run_claim, Claim(jobs, math.inf))
+        self.journal.clear()
+        contextvars.Context().run(self._loop.run_claim, Claim(jobs, math.inf, **details))
         waiting, running, ended = {job.id: job for job in jobs}, [], []
-        for entry in self._entries:
+        for entry in self.journal:
             if running:
                 ended += zip(running, [entry.ended, *entry.ended_too], strict=True)
             if not entry.over:
