@@ -17,6 +17,7 @@ _WORK_PER_CLAIM_OF_QUICK_JOBS, _QUICK = 0.04, 0.012
 _LONGEST_TO_CLAIM_PAST = 0.06  # seconds that a claim may take, for the next one to be made ahead
 _AHEAD_FROM = 3  # jobs in one claim
 _MOST = 1000
+_GROWTH = 8  # from one claim to the next
 _FLOOD = 100  # jobs in one claim
 _POLL_LASTS = 0.03  # seconds
 _POLL_LASTS_IN_A_FLOOD = 0.15
@@ -101,7 +102,7 @@ class Claims:
         times = [end.seconds for _, end in ended if not isinstance(end.outcome, Returned)]
         mean = (sum(times) or 1e-9) / len(times) if times else math.inf
         fitting = int((_WORK_PER_CLAIM_OF_QUICK_JOBS if mean < _QUICK else _WORK_PER_CLAIM) / mean)
-        limit = 4 * max(len(times), self.size // 4) if len(times) == len(ended) else len(times)
+        limit = max(_GROWTH * len(times), self.size) if len(times) == len(ended) else len(times)
         self._flooded = len(ended) == len(times) >= _FLOOD
         self.size = max(1, min(fitting, limit, _MOST))
         self._seconds_per_job = mean if len(times) == len(ended) else math.inf

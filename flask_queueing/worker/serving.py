@@ -1,5 +1,6 @@
 """The child process: it runs the jobs that it is sent, and nothing else."""
 
+import gc
 import os
 from collections.abc import Callable
 
@@ -36,6 +37,7 @@ def serve(setup: Setup, channels: list[tuple[int, int]]) -> None:
     state = ProcessState()
     runtime.services = LastingServices(runtime.registered.factories, state)
     LastingImports(state).install()
+    gc.freeze()  # The garbage collector need not look at the app again and again.
     journals = [Journal(*ends) for ends in channels]
     if page:
         tasks = TaskLoop(setup, state, journals[0], page)

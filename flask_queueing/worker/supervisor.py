@@ -1,5 +1,6 @@
 """The supervisor's loop: feed the lanes, settle the jobs that have ended, and stop when told."""
 
+import gc
 import logging
 import math
 import sys
@@ -65,6 +66,7 @@ class Supervisor:
 
     def run(self) -> None:
         self._signals.listen()
+        gc.freeze()  # A collection that looked at the whole app would keep the children waiting.
         sys.setswitchinterval(_SWITCH_THREADS_EVERY)
         try:
             self._pool.fill()

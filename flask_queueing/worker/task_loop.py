@@ -54,7 +54,6 @@ class TaskLoop:
 
     def run(self) -> None:
         share_databases()
-        gc.freeze()  # Thousands of jobs cause many collections, which need not look at the app.
         gc.set_threshold(max(gc.get_threshold()[0], _COLLECT_AFTER))
         asyncio.set_event_loop(self._loop)
         self._loop.add_reader(self._journal.socket, self._receive)

@@ -36,6 +36,7 @@ def open_demo(tmp_path, monkeypatch, page):
             for app in web.inline, web.queued:
                 stack.enter_context(app.app_context())
                 stack.callback(db.engine.dispose)
+                stack.callback(db.session.remove)
             stack.callback(page.close)
             page.goto(address)
             return address
