@@ -13,7 +13,6 @@ from benchmarks.rig import WORK, new_rig
 
 URGENT_FIRST = f"{WORK} --queue urgent,default"
 SLOW_MS = 20
-# What a worker may add: noticing, handing back and claiming again.
 
 TENANTS = "benchmarks.tenants"
 # Each is a title, a number of fair keys and a number of priorities.

@@ -14,7 +14,6 @@ from .turns import Priorities, Turns
 _WORK_PER_CLAIM = 0.015  # seconds
 # Jobs of under 12 ms get more, or claiming and settling would be a good part of their cost.
 _WORK_PER_CLAIM_OF_QUICK_JOBS, _QUICK = 0.04, 0.012
-_LONGEST_TO_CLAIM_PAST = 0.06  # seconds that a claim may take, for the next one to be made ahead
 _AHEAD_FROM = 3  # jobs in one claim
 _MOST = 1000
 _GROWTH = 8  # from one claim to the next
@@ -25,11 +24,17 @@ _POLL_LASTS_PER_QUEUE = 0.0002  # A poll reads every queue, so with many it has 
 _POLL_LASTS_AT_MOST = 2
 
 
+def most_work_per_claim(queues: list[str]) -> float:
+    """Where one queue comes before another, its jobs must not wait for a long claim to end."""
+    return _WORK_PER_CLAIM if len(queues) > 1 else _WORK_PER_CLAIM_OF_QUICK_JOBS
+
+
 class Claims:
     """Chooses the queue and the size of a worker's next claim, from polls and past jobs."""
 
     def __init__(self, queues: list[str]) -> None:
         self.size = 1
+        self._most_work = most_work_per_claim(queues)
         self._seconds_per_job = math.inf
         self._groups: tuple[str, int] = "", 1  # the latest queue, and the size of its bulk groups
         names = dict.fromkeys(name.lower() for name in queues)
@@ -100,12 +105,15 @@ class Claims:
     def learn(self, ended: list[Ended]) -> None:
         """Grow the claims while jobs are tiny, and shrink them as soon as they are not."""
         times = [end.seconds for _, end in ended if not isinstance(end.outcome, Returned)]
+        ran_through = len(times) == len(ended)
         mean = (sum(times) or 1e-9) / len(times) if times else math.inf
-        fitting = int((_WORK_PER_CLAIM_OF_QUICK_JOBS if mean < _QUICK else _WORK_PER_CLAIM) / mean)
-        limit = max(_GROWTH * len(times), self.size) if len(times) == len(ended) else len(times)
+        if times and not ran_through:
+            mean = max(mean, times[-1])  # The jobs that went back may be as slow as the last one.
+        fitting = int((self._most_work if mean < _QUICK else _WORK_PER_CLAIM) / mean)
+        limit = max(_GROWTH * len(times), self.size) if ran_through else len(times)
         self._flooded = len(ended) == len(times) >= _FLOOD
         self.size = max(1, min(fitting, limit, _MOST))
-        self._seconds_per_job = mean if len(times) == len(ended) else math.inf
+        self._seconds_per_job = mean if ran_through else math.inf
 
     def size_for(self, queue: str) -> int:
         """For bulk jobs, this is a whole number of groups."""
@@ -117,7 +125,7 @@ class Claims:
 
     def is_quick(self, jobs: int) -> bool:
         """Whether a claim of so many should end soon enough for the next to be made meanwhile."""
-        return jobs >= _AHEAD_FROM and jobs * self._seconds_per_job <= _LONGEST_TO_CLAIM_PAST
+        return jobs >= _AHEAD_FROM and jobs * self._seconds_per_job <= 1.5 * self._most_work
 
     def learn_from_tasks(self, ended: list[Ended]) -> None:
         self._flooded = len(ended) >= _FLOOD

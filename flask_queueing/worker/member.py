@@ -22,6 +22,7 @@ class Member:
         tell: Callable[[LaneReport | None], None],
         *,
         is_isolated: bool,
+        start_within: float,
     ) -> None:
         self.number, self.child, self._tell = number, child, tell
         self.is_isolated = is_isolated  # It is an extra one, for jobs that may have caused a crash.
@@ -35,7 +36,9 @@ class Member:
             self.lanes = [TaskLane(child, tell, self._give_up)]
         else:
             indexes = range(len(child.channels))
-            self.lanes = [ThreadLane(child, index, tell, self._give_up) for index in indexes]
+            self.lanes = [
+                ThreadLane(child, index, tell, self._give_up, start_within) for index in indexes
+            ]
 
     @property
     def is_alive(self) -> bool:

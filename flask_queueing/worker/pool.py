@@ -11,6 +11,7 @@ from ..attempts.suspicion import SPLIT_INTO
 from ..format.presence import ShownJob
 from ..support.text import duration
 from .child import Child
+from .claims import most_work_per_claim
 from .crew import Crew
 from .flags import Flags
 from .lane import Lane, LaneReport
@@ -37,6 +38,7 @@ class Pool:
         tell: Callable[[LaneReport | None], None],
     ) -> None:
         self._launch, self._starts, self._tell, self._memory = launch, starts, tell, flags.memory
+        self._start_within = 2 * most_work_per_claim(flags.queues)
         self.threads = Crew(flags.processes, flags.threads, runs_tasks=False)
         self.loops = Crew(flags.processes, flags.tasks, runs_tasks=True) if flags.tasks else None
         self.crews = [self.threads, self.loops] if self.loops else [self.threads]
@@ -190,7 +192,10 @@ class Pool:
             return
         in_use = {member.number for member in self.members}
         number = next(number for number in count() if number not in in_use)
-        crew.members += (Member(number, child, self._tell, is_isolated=is_isolated),)
+        member = Member(
+            number, child, self._tell, is_isolated=is_isolated, start_within=self._start_within
+        )
+        crew.members += (member,)
 
     def _remove(self, members: list[Member]) -> None:
         for crew in self.crews:

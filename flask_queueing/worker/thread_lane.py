@@ -15,7 +15,6 @@ from .protocol import Claim, Entry, pack_claim
 from .running import RunningJob
 from .threads import start_thread
 
-_START_WITHIN = 0.08  # seconds, after which the unstarted jobs of a claim go back
 _KEEP_AHEAD_FOR = 0.25  # seconds, after which a claim that was made ahead is too old to start
 _LOOK_EVERY = 0.25  # seconds, for a request to cancel
 _NEVER_BLOCKS = 4096  # bytes that fit any empty socket buffer
@@ -43,8 +42,11 @@ class ThreadLane(Lane):
         index: int,
         tell: Callable[[LaneReport], None],
         on_stuck: Callable[[bool], None],
+        start_within: float = 0.08,
     ) -> None:
+        """After `start_within` seconds, the unstarted jobs of a claim go back."""
         super().__init__(child, index, tell, on_stuck)
+        self._start_within = start_within
         self._tokens: list[str] = []  # of the claim in hand, and of the one ahead
         self._claims: SimpleQueue[_Given | None] = SimpleQueue()
         self._current: list[RunningJob] = []  # one job, or those of a bulk group
@@ -105,7 +107,7 @@ class ThreadLane(Lane):
         """Returns the claim's deadline."""
         self.child.busy_since[self._index] = time.time()
         self._given_at, self._is_cut_short = time.monotonic(), False
-        return self._given_at + _START_WITHIN
+        return self._given_at + self._start_within
 
     def _serve(self) -> None:
         self.started_up = self._channel.await_greeting()
@@ -171,7 +173,7 @@ class ThreadLane(Lane):
             return left
         if self._current and (left := self._current[0].deadline - time.monotonic()) > 0:
             return min(left, _LOOK_EVERY)
-        return _START_WITHIN
+        return self._start_within
 
     def _note(self, entry: Entry, report: LaneReport) -> None:
         if isinstance(entry.notice, Reserving):
