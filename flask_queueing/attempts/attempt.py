@@ -337,7 +337,10 @@ class Attempt(JobContext):
         if payload.hook:
             self._call_failed_hook(spec, payload.hook)
         else:
-            self.stop_unless_it_should_run()
+            # Most jobs are on their first attempt, and have nothing that could stop them.
+            has_ties = payload.parent or payload.extras or payload.debounce or self.cache.cancelled
+            if has_ties or payload.retry_for is not None or self.stored.raw_status:
+                self.stop_unless_it_should_run()
             job = self._load_job(spec)
             if signals.job_started.receivers:
                 self.announce_start(job)

@@ -143,7 +143,7 @@ class Dispatcher:
         self._defer(followed, write)
 
     def teardown(self, _: BaseException | None) -> None:
-        if session := self._runtime.session():
+        if Followed.have_had_items and (session := self._runtime.session()):
             transaction.before_teardown(session)
 
     def _dispatch(self, item: object, pending: PendingDispatch) -> Handle:

@@ -16,7 +16,7 @@ import psutil
 from ..format.payload import encode
 from .launch import Launch
 from .loop_page import LoopPage
-from .protocol import DESCRIPTORS, LOOP_PAGE, MARK, ORDERS, STOP_PIPE, Order
+from .protocol import DESCRIPTORS, LARGE_PIPE, LOOP_PAGE, MARK, ORDERS, STOP_PIPE, Order
 from .threads import start_thread
 
 _EXIT_GRACE = 3  # seconds for the app's own exit handlers
@@ -44,6 +44,8 @@ class Child:
                 passed.append(theirs.enter_context(far).fileno())
                 journal, journal_end = _pipe(reader=ours, writer=theirs)
                 os.set_blocking(journal, False)
+                if lanes == 1 and not runs_tasks:
+                    _enlarge(journal)
                 passed.append(journal_end)
                 self.channels.append((near, journal))
             self._stop_pipe = ours.enter_context(ExitStack())
@@ -208,6 +210,12 @@ def _pipe(*, reader: ExitStack, writer: ExitStack) -> tuple[int, int]:
     reader.callback(os.close, read_end)
     writer.callback(os.close, write_end)
     return read_end, write_end
+
+
+def _enlarge(pipe: int) -> None:
+    """Only Linux can do this. The child then need not ring in the middle of a claim."""
+    with suppress(AttributeError, OSError):
+        fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, LARGE_PIPE)
 
 
 def _tie_to_this_process(lifeline: int, group: int) -> None:

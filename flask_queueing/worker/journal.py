@@ -1,18 +1,21 @@
 """The child's end of a lane: it receives claims, and writes down what happens to each job."""
 
+import fcntl
 import os
 import socket
 import threading
 import time
 from collections.abc import Hashable
+from contextlib import suppress
 from functools import partial
 
 from ..format.notices import AtStep, Notice, Progress
 from ..format.payload import encode
-from .protocol import RING, Entry, greeting
+from .protocol import LARGE_PIPE, RING, Entry, greeting
 from .threads import start_thread
 
-_RING_AFTER = 12_000  # bytes; a pipe holds at least 16 KB
+_SMALLEST_PIPE = 2**14  # bytes
+_PIECE = 4000  # bytes of a long line
 _SHOW_EVERY = 0.1
 
 
@@ -24,7 +27,7 @@ class Journal:
         self.socket = socket.socket(fileno=channel)
         self.socket.setblocking(True)  # The app may have set a default timeout.
         self._pipe = pipe
-        self._unread = 0
+        self._unread, self._ring_after = 0, _capacity_of(pipe) * 3 // 4
         self.is_in_a_forked_copy = False
         self._lock = threading.RLock()  # Notices are also written from other threads.
         self._unsent: dict[Hashable, Entry] = {}  # the latest of each kind that is only for show
@@ -38,7 +41,7 @@ class Journal:
     def write(self, entry: Entry, *, ring: bool = False) -> None:
         line = encode(entry) + b"\n"
         with self._lock:
-            if ring or self._unread + len(line) >= _RING_AFTER:
+            if ring or self._unread + len(line) >= self._ring_after:
                 self._write_and_ring(line)
             else:
                 self._unread += os.write(self._pipe, line)
@@ -79,8 +82,15 @@ class Journal:
 
     def _write_and_ring(self, line: bytes) -> None:
         """A long line goes in pieces, because the supervisor empties the pipe only when rung."""
-        piece = _RING_AFTER // 3
-        for start in range(0, len(line), piece):
-            os.write(self._pipe, line[start : start + piece])
+        for start in range(0, len(line), _PIECE):
+            os.write(self._pipe, line[start : start + _PIECE])
             self.socket.sendall(RING)
         self._unread = 0
+
+
+def _capacity_of(pipe: int) -> int:
+    """A pipe of the usual size counts as the smallest, so that its reader is never far behind."""
+    with suppress(AttributeError, OSError):
+        if (size := fcntl.fcntl(pipe, fcntl.F_GETPIPE_SZ)) >= LARGE_PIPE:
+            return size
+    return _SMALLEST_PIPE

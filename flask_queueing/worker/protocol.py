@@ -29,6 +29,7 @@ STOP_PIPE = "FLASK_QUEUEING_STOP"  # The supervisor closes it when it wants its 
 ORDERS = "FLASK_QUEUEING_ORDERS"  # the pipe for orders to interrupt a job
 LOOP_PAGE = "FLASK_QUEUEING_LOOP"  # set only for a child that is to run an event loop
 RING = b"!"
+LARGE_PIPE = 2**18  # bytes, which hold the journal of the largest claim
 
 _VERSION = 3  # Raise it when a meaning changes. A change to a structure shows by itself.
 _LENGTH_BYTES = 4

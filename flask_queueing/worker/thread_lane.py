@@ -17,6 +17,8 @@ from .threads import start_thread
 
 _KEEP_AHEAD_FOR = 0.25  # seconds, after which a claim that was made ahead is too old to start
 _LOOK_EVERY = 0.25  # seconds, for a request to cancel
+_MANY_JOBS = 100
+_READ_ALONG_EVERY = 0.003  # seconds, in a claim that has so many
 _NEVER_BLOCKS = 4096  # bytes that fit any empty socket buffer
 
 
@@ -170,7 +172,8 @@ class ThreadLane(Lane):
 
     def _patience(self, deadline: float) -> float:
         if (left := deadline - time.monotonic()) > 0:
-            return left
+            # Reading along leaves little to read at the claim's end, while the child is waiting.
+            return min(left, _READ_ALONG_EVERY) if len(self._unstarted) > _MANY_JOBS else left
         if self._current and (left := self._current[0].deadline - time.monotonic()) > 0:
             return min(left, _LOOK_EVERY)
         return self._start_within

@@ -96,6 +96,8 @@ def open_in_this_thread() -> "list[Followed]":
 class Followed(ABC):
     """What is known about one outermost transaction, of a session or of a plain connection."""
 
+    have_had_items = False  # Something has waited for some transaction of this process.
+
     def __init__(self) -> None:
         self.writes = Writes()
         self.once_keys: dict[str, Any] = {}  # those that `once` will write with the commit
@@ -130,7 +132,7 @@ class Followed(ABC):
         return self.writes.connections
 
     def defer(self, handler: CommitHandler, item: Deferred, *, is_staged: bool = False) -> None:
-        self._handler = handler
+        self._handler, Followed.have_had_items = handler, True
         self._waiting.append(_Waiting(item, self._depth, is_staged))
 
     def send_held(self) -> None:
