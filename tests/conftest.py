@@ -4,6 +4,7 @@ from functools import cache
 
 import pytest
 
+from flask_queueing.jobs.spec import specs
 from tests.support import SERVERS, STORES, QueueCli, fresh_store
 
 
@@ -23,6 +24,16 @@ def pytest_generate_tests(metafunc):
         private = metafunc.definition.get_closest_marker("private_server")
         names = chosen.args if chosen else tuple(SERVERS) if private else STORES
         metafunc.parametrize("store", names, indirect=True)
+
+
+@pytest.fixture(autouse=True)
+def forget_local_jobs():
+    """A job that a test defines must not count among the jobs of a later test's app."""
+    before = set(specs)
+    yield
+    for name in specs.keys() - before:
+        if "<locals>" in specs[name].cls.__qualname__:
+            del specs[name]
 
 
 @pytest.fixture(scope="session")
