@@ -1,4 +1,4 @@
-"""`queue.fake()`. Only the store is replaced: the codec, locks and transaction rules are real."""
+"""`queue.fake()`. Only the store is replaced: packing, locks and transaction rules are real."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext

@@ -16,7 +16,7 @@ _KEY_NAMES = [f"key_{position}" for position in range(32)]  # No database has lo
 
 
 class AppModels:
-    """The models of one app, as the codec sees them.
+    """The models of one app, as a `Packer` and an `Unpacker` see them.
 
     They are loaded through the app's session, so the filters that the app has put on it apply.
     """

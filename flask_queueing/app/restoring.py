@@ -7,9 +7,10 @@ from typing import Any, TypeVar
 import msgspec
 
 from ..errors import DispatchError, QueueError, UnknownJob, UnreadableJob
-from ..format.codec import Packer, Unpacker, decode_fields
+from ..format.packing import Packer
 from ..format.payload import NEWEST_FORMAT, Payload, encode
 from ..format.shapes import NO_TYPES, Types
+from ..format.unpacking import Unpacker, decode_fields
 from ..jobs.base import Queueable
 from ..jobs.spec import Spec, specs
 from .runtime import Runtime

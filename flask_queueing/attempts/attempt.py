@@ -10,7 +10,6 @@ from typing import Protocol
 from msgspec import Raw
 
 from .. import signals
-from ..app.drafts import seconds_from_now
 from ..app.restoring import find_spec, pack_value, restore_job, result_types
 from ..drivers.sql.sharing import AppConnections
 from ..errors import DispatchError, StoreUnavailable
@@ -35,6 +34,7 @@ from ..rules.gathering import GATHER
 from ..rules.rate_limits import hold_starts
 from ..rules.stored_events import store_event
 from ..rules.unique import release_unique_lock
+from ..support.units import seconds_from_now
 from .admission import stop_if_called_off, stop_if_too_late
 from .awaiting import resolve
 from .carrying import carried_context

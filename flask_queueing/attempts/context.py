@@ -8,7 +8,8 @@ from functools import partial
 from typing import Any
 
 from ..admin.admin import Admin
-from ..app.drafts import Draft, Inherited, draft
+from ..app.drafts import Draft, draft
+from ..app.job_drafts import Inherited
 from ..app.runtime import Runtime
 from ..errors import DefinitionError, QueueError
 from ..format.outcomes import Done, Outcome, Skipped

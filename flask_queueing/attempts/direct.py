@@ -3,7 +3,7 @@
 from typing import Any
 
 from ..app import transaction
-from ..app.drafts import JobDraft
+from ..app.job_drafts import JobDraft
 from ..app.restoring import restore_job
 from ..app.runtime import Runtime
 from ..errors import QueueError
@@ -30,7 +30,7 @@ class DirectCall(JobContext):
         self._spec = spec_of(type(job))
 
     def run(self) -> Any:
-        """The arguments still go through the codec, so the job behaves as it would on a worker."""
+        """The arguments are packed and unpacked, so the job behaves as it would on a worker."""
         job = restore_job(self.runtime, self._spec, self.payload)
         previous = running_attempt.set(self)
         try:

@@ -10,7 +10,8 @@ from typing import Any
 from ..admin.inventory import connections_in_use, job_specs
 from ..app import transaction
 from ..app.connections import Connection
-from ..app.drafts import Draft, EventDraft, draft, draft_job
+from ..app.drafts import Draft, EventDraft, draft
+from ..app.job_drafts import draft_job
 from ..app.runtime import Runtime
 from ..app.schedule_drafts import RemovalDraft, RunDraft, ScheduleDraft
 from ..app.subscriptions import Subscription

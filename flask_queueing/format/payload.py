@@ -60,7 +60,7 @@ class Payload(Struct, omit_defaults=True, gc=False):
     format: int
     job: str
     args: Raw
-    typed: bool = False  # `args` holds tagged values; see `codec`.
+    typed: bool = False  # `args` holds tagged values; see `packing`.
     encrypted: bool = False  # `args` and `context` are tokens; see `crypto`.
     context: Raw = Raw()
     unique: str = ""  # the key of its unique lock

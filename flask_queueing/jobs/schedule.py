@@ -13,7 +13,7 @@ from msgspec import Struct
 
 from ..drivers.base import Driver
 from ..errors import ConfigurationError, QueueError
-from ..format.codec import Packer
+from ..format.packing import Packer
 from ..support import units
 from ..support.ids import digest
 from ..support.origins import Origin

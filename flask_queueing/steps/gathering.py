@@ -7,7 +7,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from ..admin.actions import JobActions
-from ..app.drafts import Inherited, JobDraft
+from ..app.job_drafts import Inherited, JobDraft
 from ..app.restoring import restore_result
 from ..errors import GatherFailed, StepError
 from ..format.log_entries import StepBegan, StepFinished

@@ -9,7 +9,7 @@ from typing import Any
 from sqlalchemy.orm import SessionTransaction
 
 from ..app import transaction
-from ..app.drafts import Inherited, JobDraft
+from ..app.job_drafts import Inherited, JobDraft
 from ..errors import StepError
 from ..format.log_entries import StepFinished
 from ..jobs.base import Job

@@ -4,7 +4,6 @@ from datetime import datetime
 from typing import Any, get_args
 
 from ..admin.inventory import connections_in_use
-from ..app.drafts import seconds_from_now
 from ..app.restoring import restore_value
 from ..errors import StepError, checked
 from ..format.log_entries import StepBegan, StepFinished
@@ -16,6 +15,7 @@ from ..support import units
 from ..support.ids import digest, time_of
 from ..support.keys import key_text
 from ..support.text import printable
+from ..support.units import seconds_from_now
 from .passes import Pass
 
 Moment = units.Duration | datetime

@@ -1,7 +1,8 @@
 """Durations and rates, as code and people write them."""
 
 import re
-from datetime import timedelta
+import time
+from datetime import datetime, timedelta
 
 Duration = float | timedelta
 
@@ -35,6 +36,15 @@ def seconds(value: object) -> float:
     if not 0 <= value <= _LONGEST:
         raise ValueError(f"{value!r} is not between 0 seconds and 100 years")
     return float(value)
+
+
+def seconds_from_now(value: object) -> float:
+    """Read a duration, or a moment. One that has passed gives 0."""
+    if not isinstance(value, datetime):
+        return seconds(value)
+    if value.utcoffset() is None:
+        raise ValueError("the datetime has no time zone; use datetime.now(UTC), or a timedelta")
+    return seconds(max(value.timestamp() - time.time(), 0))
 
 
 def positive_seconds(value: object) -> float:

@@ -5,7 +5,8 @@ from unittest import mock
 import pytest
 
 from flask_queueing import Chain, Event, Job, QueuedListener
-from flask_queueing.app.drafts import JobDraft, PlainDraft, draft
+from flask_queueing.app.drafts import draft
+from flask_queueing.app.job_drafts import JobDraft, PlainDraft
 from flask_queueing.app.runtime import current_runtime
 from flask_queueing.errors import DispatchError
 from tests.support.payloads import new_job

@@ -1,79 +1,35 @@
-"""Arguments to JSON and back, with their types intact.
+"""Arguments to JSON, with their types intact. `unpacking` is the way back.
 
 JSON's own types travel as they are. Any other value becomes `{"$": [tag, data]}`. A payload can
 name a class only among the imported models, the registered types, and the types in the job's own
 annotations.
 """
 
-import base64
 import math
-from collections.abc import Callable, Container, Iterable, Iterator
-from datetime import date, datetime, time, timedelta, timezone
-from decimal import Decimal
+from collections.abc import Callable, Container, Iterable
 from enum import Enum
 from functools import partial
-from pathlib import Path
 from typing import Any
-from uuid import UUID
-from zoneinfo import ZoneInfo
 
 import msgspec
 import sqlalchemy as sa
-from markupsafe import Markup
 from sqlalchemy.orm import InstanceState, Session
 from sqlalchemy.orm.attributes import instance_state
 
-from ..errors import DispatchError, MissingModel, UnknownJob
+from ..errors import DispatchError
 from ..support.annotations import field_names
 from ..support.conversions import (
     conversions_by_class,
-    conversions_by_name,
     is_pydantic_model,
     unwrapper_of,
 )
 from ..support.naming import class_name
 from . import pydantic_models
-from .mappings import MAPPINGS, build_mapping, comparable_form, split_mapping
-from .shapes import ModelRef, Models, Types, build, refuse_strays
+from .mappings import MAPPINGS, comparable_form, split_mapping
+from .scalars import SCALARS
+from .shapes import Models, Types, refuse_strays
 
-
-def _write_moment(value: datetime | time) -> list[Any]:
-    if isinstance(value.tzinfo, ZoneInfo) and value.tzinfo.key:
-        return [value.replace(tzinfo=None).isoformat(), value.tzinfo.key, value.fold]
-    if isinstance(value, datetime) and value.tzinfo and (offset := value.utcoffset()) is not None:
-        value = value.replace(tzinfo=timezone(offset))
-    return [value.isoformat(), None, value.fold]
-
-
-def _read_moment(value: datetime | time, zone: str | None, fold: int) -> datetime | time:
-    return value.replace(tzinfo=ZoneInfo(zone) if zone else value.tzinfo, fold=fold)
-
-
-_SCALARS: dict[type, tuple[str, Callable[[Any], Any], Callable[[Any], Any]]] = {
-    int: ("int", hex, lambda data: int(data, 16)),
-    float: ("float", repr, float),
-    Decimal: ("decimal", str, Decimal),
-    Markup: ("markup", str, Markup),
-    UUID: ("uuid", str, UUID),
-    type(Path()): ("path", str, Path),
-    bytes: ("bytes", lambda value: base64.b64encode(value).decode(), base64.b64decode),
-    date: ("date", date.isoformat, date.fromisoformat),
-    time: ("time", _write_moment, lambda d: _read_moment(time.fromisoformat(d[0]), *d[1:])),
-    datetime: (
-        "datetime",
-        _write_moment,
-        lambda data: _read_moment(datetime.fromisoformat(data[0]), *data[1:]),
-    ),
-    timedelta: (
-        "timedelta",
-        lambda v: [v.days, v.seconds, v.microseconds],
-        lambda d: timedelta(*d),
-    ),
-}
-_READERS = {tag: read for tag, _, read in _SCALARS.values()}
-_COLLECTIONS = {"tuple": tuple, "set": set, "frozenset": frozenset}
 _LATER_TAGS = frozenset(["markup", "mapping", "pydantic", "registered"])  # unknown to 0.1.0
-_NESTED = frozenset([list, dict])  # JSON's other values need no unpacking.
 _MODELS_NAMED = 20
 
 _Way = Callable[["Packer", Any], list[Any]]  # gives a value's tag and its data
@@ -190,7 +146,7 @@ class Packer:
         """How to pack the values of a class that JSON lacks."""
         if kind in conversions_by_class:
             return Packer._tag_registered
-        if kind in _SCALARS:
+        if kind in SCALARS:
             return Packer._tag_scalar
         if kind is dict:
             return Packer._tag_dict
@@ -216,7 +172,7 @@ class Packer:
         return ["registered", [conversion.name, self._pack(conversion.encode(value))]]
 
     def _tag_scalar(self, value: Any) -> list[Any]:
-        tag, write, _ = _SCALARS[type(value)]
+        tag, write, _ = SCALARS[type(value)]
         return [tag, self._pack(write(value))]
 
     def _tag_dict(self, value: Any) -> list[Any]:
@@ -340,104 +296,3 @@ def _check_text(text: str) -> None:
         text.encode()
     except UnicodeEncodeError:
         raise ValueError("its text holds a lone surrogate. Pass bytes instead") from None
-
-
-class Unpacker:
-    """The reverse of `Packer`. Models are loaded from the current session."""
-
-    __slots__ = ("_database", "_lenient", "_loaded", "_types")
-
-    def __init__(self, types: Types, database: Models | None, *, lenient: bool = False) -> None:
-        """With `lenient`, a deleted model reads as None."""
-        self._types = types
-        self._database = database
-        self._lenient = lenient
-        self._loaded: dict[ModelRef, object] | None = None
-
-    def load_together(self, packed: dict[str, Any]) -> None:
-        """Load all the models in these fields now, rather than each when it is unpacked."""
-        if self._database is not None:
-            self._loaded = self._database.load_many(self.models_in(packed))
-
-    def models_in(self, packed: Any) -> Iterator[ModelRef]:
-        """The models that packed values name, at any depth. This loads none of them."""
-        unread = [packed]
-        while unread:
-            value = unread.pop()
-            if type(value) is list:
-                unread += reversed(value)
-            elif type(value) is dict:
-                match value.get("$"):
-                    case ["model", [name, key]]:
-                        yield self._class_called(name), tuple(self._unpack(key))
-                    case _:
-                        unread += reversed(value.values())
-
-    def unpack_fields(self, packed: dict[str, Any]) -> dict[str, Any]:
-        return {
-            name: self._unpack(value) if type(value) in _NESTED else value
-            for name, value in packed.items()
-        }
-
-    def _unpack(self, value: Any) -> Any:
-        if type(value) is list:
-            return [self._unpack(item) if type(item) in _NESTED else item for item in value]
-        if type(value) is not dict:
-            return value
-        if "$" not in value:
-            return self.unpack_fields(value)
-        tag, data = value["$"]
-        if tag in _READERS:
-            return _READERS[tag](data)
-        if tag in _COLLECTIONS:
-            return _COLLECTIONS[tag](self._unpack(data))
-        if tag == "dict":
-            return dict(self._unpack(data))
-        if tag == "mapping":
-            return build_mapping(*self._unpack(data))
-        if tag == "registered":
-            return self._decode_registered(*self._unpack(data))
-        if tag == "pydantic":
-            return self._build_pydantic_model(*self._unpack(data))
-        if tag not in ("model", "enum", "object"):
-            raise UnknownJob("The payload holds a new kind of value. Upgrade flask-queueing.")
-        cls, content = self._class_called(data[0]), self._unpack(data[1])
-        if tag == "model":
-            return self._load(cls, tuple(content))
-        return cls(content) if issubclass(cls, Enum) else build(cls, content)
-
-    def _decode_registered(self, name: str, data: Any) -> Any:
-        if name not in conversions_by_name:
-            raise UnknownJob(f"The payload holds a {name}. Call register_type() at start-up.")
-        return conversions_by_name[name].decode(data)
-
-    def _build_pydantic_model(
-        self, name: str, fields: dict[str, Any], dumped: dict[str, Any], state: dict[str, Any]
-    ) -> Any:
-        if not is_pydantic_model(cls := self._class_called(name)):
-            raise UnknownJob(f"The payload holds a {name}, which is no pydantic model here.")
-        for field, data in dumped.items():
-            fields[field] = pydantic_models.load_field(cls, field, data)
-        return pydantic_models.build_model(cls, fields, state)
-
-    def _class_called(self, name: str) -> type:
-        if (cls := self._types.find(name, self._database)) is None:
-            raise UnknownJob(f"The payload holds a {name}, which this code does not know.")
-        return cls
-
-    def _load(self, cls: type, key: tuple[Any, ...]) -> object:
-        assert self._database is not None
-        if self._loaded is None:
-            model = self._database.load(cls, key)
-        else:
-            model = self._loaded.get((cls, key))
-        if model is None and not self._lenient:
-            raise MissingModel(
-                f"The job's {cls.__name__} no longer exists, or one of the app's query filters, "
-                "such as for soft deletes or tenants, hides it from the worker. "
-                "Set delete_when_missing_models = True to drop such jobs quietly."
-            )
-        return model
-
-
-decode_fields = msgspec.json.Decoder(dict[str, Any]).decode
