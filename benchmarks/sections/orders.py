@@ -5,6 +5,7 @@ from statistics import median
 
 from aiosmtpd.controller import Controller
 
+from benchmarks import producer
 from benchmarks.board import rate
 from benchmarks.rig import WORK, new_rig
 from tests.support import free_port
@@ -15,6 +16,8 @@ SIMPLE_RQ = f"{STOCK_RQ} --worker-class rq.worker.SimpleWorker"
 
 def time_transaction(run, store, outbox):
     with new_rig(store, QUEUE_OUTBOX=outbox) as rig:
+        with rig.worker():  # As in production, a worker has switched a SQLite file to WAL.
+            rig.waits(rig.produce(producer.trickle, [0], gap=0))
         # In turns, so that a slow spell of the disk hits both alike.
         pairs = [
             (rig.call("place_order", with_job=False), rig.call("place_order", with_job=True))

@@ -65,7 +65,7 @@ def time_workload(run, store, workload, contender):
             rate = rig.drain_rate(numbers)
             rig.wait(lambda: total_points() >= expected)
         assert total_points() == expected, f"{contender.module} has repeated a write."
-    return {"rate": rate * max(workload.writes, 1)}
+    return rate * max(workload.writes, 1)
 
 
 def contenders(run, store, workload):
@@ -75,20 +75,28 @@ def contenders(run, store, workload):
     return found | {"a bare loop": BARE_LOOP} if workload is ONE_WRITE else found
 
 
+def median_rates(run, store, workload, chosen):
+    """The queues take turns, so that a slow spell of the machine hits them all alike."""
+
+    def one_round():
+        return {name: time_workload(run, store, workload, each) for name, each in chosen.items()}
+
+    return run.median(one_round)
+
+
 def real_work(run):
     @cache
-    def rate_of(contender, store, workload):
-        if workload is BULK and contender.module != OURS.module:
-            return rate_of(contender, store, ONE_WRITE)
-        return run.median(time_workload, run, store, workload, contender)["rate"]
+    def rates_on(store, workload):
+        chosen = contenders(run, store, workload)
+        if workload is not BULK:
+            return median_rates(run, store, workload, chosen)
+        singly = {name: rates_on(store, ONE_WRITE)[name] for name in chosen}
+        return singly | median_rates(run, store, workload, {"ours": chosen["ours"]})
 
     rows = []
     for workload in filter(lambda each: run.wants(each.title), WORKLOADS):
         for store in run.stores:
-            rates = {
-                name: rate_of(contender, store, workload)
-                for name, contender in contenders(run, store, workload).items()
-            }
+            rates = rates_on(store, workload)
             rows += [[workload.title, store, name, rate] for name, rate in rates.items()]
             if rivals := rates.keys() & workload.peers:
                 best = max(rivals, key=rates.get)
