@@ -104,6 +104,8 @@ class SqlSession:
                 place = _place(job.queue, line, job.delay)
                 ranked.append(_row(job, due=self._now + job.delay) | place)
         self._push_plain(plain)
+        # A claim takes neighbouring lines, and changes fewer pages if their rows lie together.
+        ranked.sort(key=lambda row: row["line"] or row["next_line"])
         for rows in chunks(ranked, _ROWS_PER_INSERT):
             self._sql.insert_ranked(self._connection, rows)
         if jobs:
