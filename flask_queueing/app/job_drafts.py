@@ -17,10 +17,9 @@ from ..jobs.base import Queueable
 from ..jobs.names import refuse_displaced
 from ..jobs.options import QueueName, queue_name
 from ..jobs.overrides import READ_BY_WORKERS
-from ..support import units
 from ..support.ids import digest, new_id, time_of
 from ..support.keys import UnflushedModel, key_text
-from ..support.units import seconds_from_now
+from ..support.units import Duration, seconds_from_now
 from .carriers import capture_values
 from .recipes import Recipe, recipe_of
 from .runtime import Runtime
@@ -59,7 +58,7 @@ class JobDraft:
         runtime: Runtime,
         job: Queueable,
         queue: QueueName | None = None,
-        delay: units.Duration | datetime | None = None,
+        delay: Duration | datetime | None = None,
         inherited: Inherited = NOTHING_INHERITED,
         recipe: Recipe | None = None,
     ) -> None:
@@ -229,7 +228,7 @@ def draft_job(
     runtime: Runtime,
     job: Queueable,
     queue: QueueName | None,
-    delay: units.Duration | datetime | None,
+    delay: Duration | datetime | None,
     inherited: Inherited = NOTHING_INHERITED,
 ) -> JobDraft | PlainDraft:
     refuse_displaced(type(job))

@@ -7,10 +7,7 @@ from typing import Any
 import msgspec
 
 from ..errors import MissingModel, UnknownJob
-from ..support.conversions import (
-    conversions_by_name,
-    is_pydantic_model,
-)
+from ..support.conversions import conversions_by_name, is_pydantic_model
 from . import pydantic_models
 from .mappings import build_mapping
 from .scalars import READERS
