@@ -134,11 +134,12 @@ class Rescuer:
         """These belong to no living worker's record, say because the database was made anew."""
         if self._sidecar is None:
             return
+        lease = self._heartbeat.retry_after
         in_use = {WORKER_FILE + worker_id for worker_id in self._undeclared()}
         for name in set(self._sidecar.names(WORKER_FILE)) - in_use:
-            is_ours = _WORKER_FILE_NAME.fullmatch(name)
-            age = time.time() - (self._sidecar.changed_at(name) or 0)
-            if is_ours and abs(age) > self._heartbeat.retry_after:  # Otherwise it is starting.
+            touched = self._sidecar.last_touched_at(name)
+            is_old = touched is not None and abs(time.time() - touched) > lease
+            if is_old and _WORKER_FILE_NAME.fullmatch(name):  # A new one is of a starting worker.
                 self._remove_file(name)
 
     def _remove_file(self, name: str) -> None:

@@ -198,6 +198,16 @@ def test_files_that_belong_to_no_worker_are_removed(site):
     assert files_beside(file) == [f"-worker-{heartbeat.id}", "-worker-notes"]
 
 
+def test_the_unfinished_first_heartbeat_of_a_starting_worker_is_left_alone(site):
+    file = db.engine.url.database
+    starting, abandoned = (Path(f"{file}-worker-{digit * 12}.new") for digit in "12")
+    starting.touch()
+    abandoned.touch()
+    os.utime(abandoned, (1, 1))
+    Rescuer(site.setup, Heartbeat(site.driver, 60, [], lambda info: None)).run()
+    assert (starting.exists(), abandoned.exists()) == (True, False)
+
+
 def test_the_files_get_the_databases_owner_and_permissions(make_site, tmp_path):
     file = tmp_path / "shared.sqlite"
     site = make_site(SQLALCHEMY_DATABASE_URI=f"sqlite:///{file}")

@@ -40,6 +40,10 @@ class Sidecar:
             return self._path(name).stat().st_mtime
         return None
 
+    def last_touched_at(self, name: str) -> float | None:
+        """A draft counts too. It is looked for first, because it turns into the file."""
+        return self.changed_at(name + _DRAFT) or self.changed_at(name)
+
     def names(self, prefix: str) -> list[str]:
         """The names that start with `prefix`, in order. A draft counts under its file's name."""
         folder, start = os.path.split(f"{self._database}-{prefix}")
